@@ -1,0 +1,5 @@
+"""`python -m streamfit`."""
+
+from streamfit.cli import run
+
+run()

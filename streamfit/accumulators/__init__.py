@@ -1,0 +1,1 @@
+"""What is kept of the rows: sums that merge in any order."""

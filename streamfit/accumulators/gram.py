@@ -1,0 +1,129 @@
+"""The sums of least squares, and the accumulator that picks a kernel for each block."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamfit.accumulators.shifted import ShiftedGram
+from streamfit.accumulators.sliced import SlicedGram
+from streamfit.arithmetic import Array, Floats
+from streamfit.arithmetic.blas import TILE
+from streamfit.arithmetic.exact import Exact
+from streamfit.design.block import Block, Tally
+
+_MOST_PENDING_BLOCKS = 1024
+_LONGEST_PAUSE = 16
+_CHEAPLY_EXACT_WIDTH = 64
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Sums over rows z = (1, predictors, targets). Addition is exact, so its order is free."""
+
+    gram: Exact  # Σ w·z zᵀ
+    noise: Exact  # the variance of each diagonal entry's rounding error; zero if exact
+    log_weights: Exact  # Σ frequency · log(weight), with shape (1,)
+    tally: Tally
+
+    def __add__(self, other: Sums) -> Sums:
+        return Sums(
+            self.gram + other.gram,
+            self.noise + other.noise,
+            self.log_weights + other.log_weights,
+            self.tally + other.tally,
+        )
+
+
+def block_rows(width: int) -> int:
+    """Rows to reduce at a time: few enough for the cache, and well above the width."""
+    return TILE * max(min(32, 2048 // width), -(-4 * width // TILE), 8)
+
+
+class GramAccumulator:
+    """Reduces blocks to `Sums`. Short blocks wait in a buffer until there are enough rows."""
+
+    def __init__(self, predictors: int, targets: int, *, exact: bool, seed: int = 0) -> None:
+        self._width, self._targets = 1 + predictors + targets, targets
+        self._exact, self._seed = exact, seed
+        self._block_rows = block_rows(self._width)
+        self._shifted = ShiftedGram(self._width, targets, seed)
+        self._sliced = SlicedGram()
+        self._pause = self._next_pause = 0
+        self._waiting, self._waiting_rows = np.empty((0, 0)), 0
+        self._tally = Tally()
+        self._log_weights = 0.0
+        self._gram: Exact | None = None
+        self._noise = Exact.zeros(self._width)
+
+    def update(self, block: Block) -> bool:
+        """Take in a block; or, if it holds NaN or infinity, take nothing and return False."""
+        weights = [w for w in (block.weights, block.frequency) if w is not None]
+        if block.rows >= self._block_rows // 2:
+            if not self._reduce(block.parts, weights):
+                return False
+        elif block.rows and not self._hold(block.parts, weights):
+            return False
+        self._tally += block.tally
+        if block.weights is not None:
+            logs = np.log(block.weights)
+            self._log_weights += float(np.sum(logs * weights[1] if weights[1:] else logs))
+        return True
+
+    def sums(self) -> Sums:
+        """The sums of all the rows so far."""
+        if not self._shifted and self._width <= _CHEAPLY_EXACT_WIDTH:
+            self._pause = 1  # a few short columns cost next to nothing to sum exactly
+        self._flush()
+        self._settle()
+        gram = Exact.zeros(self._width, self._width) if self._gram is None else self._gram
+        return Sums(gram, self._noise, Exact.of(np.array([self._log_weights])), self._tally)
+
+    def _hold(self, parts: Sequence[Array], weights: Sequence[Floats]) -> bool:
+        if not self._waiting.size:
+            self._waiting = np.empty((self._width - 1 + len(weights), self._block_rows * 3 // 2))
+        stop = self._waiting_rows + parts[0].shape[1]
+        room = self._waiting[:, self._waiting_rows : stop]
+        np.concatenate([*parts, *(w[None] for w in weights)], out=room)
+        if not np.isfinite(room).all():
+            return False
+        self._waiting_rows = stop
+        if stop >= self._block_rows:
+            self._flush()
+        return True
+
+    def _flush(self) -> None:
+        if self._waiting_rows:
+            held = self._waiting[:, : self._waiting_rows]
+            self._reduce([held[: self._width - 1]], list(held[self._width - 1 :]))
+            self._waiting_rows = 0
+
+    def _reduce(self, parts: Sequence[Array], weights: Sequence[Floats]) -> bool:
+        tried = not (self._exact or self._pause)
+        if tried and self._shifted.add(parts, weights):
+            self._next_pause = 0
+            if len(self._shifted) >= _MOST_PENDING_BLOCKS:
+                self._settle()
+            return True
+        gram = self._sliced(parts, weights)
+        if gram is None:
+            return False
+        self._add(gram)
+        # Ill-conditioned blocks come in runs, so each failed attempt doubles the wait.
+        self._pause = self._next_pause if tried else max(self._pause - 1, 0)
+        if tried:
+            self._next_pause = min(2 * self._next_pause + 1, _LONGEST_PAUSE)
+        return True
+
+    def _settle(self) -> None:
+        if self._shifted:
+            gram, noise = self._shifted.total()
+            self._seed += 1 << 20
+            self._shifted = ShiftedGram(self._width, self._targets, self._seed)
+            self._add(gram)
+            self._noise += noise
+
+    def _add(self, gram: Exact) -> None:
+        self._gram = gram if self._gram is None else self._gram + gram

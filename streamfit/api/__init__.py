@@ -1,0 +1,1 @@
+"""The Python interface. The package's top level exports all of it."""

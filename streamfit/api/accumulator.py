@@ -1,0 +1,133 @@
+"""The fit by hand: feed batches, add the parts, solve."""
+
+from __future__ import annotations
+
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from streamfit.accumulators.gram import Sums
+from streamfit.api.model import Model
+from streamfit.arithmetic import Floats, blas
+from streamfit.design.terms import Design, named_columns, resolve
+from streamfit.errors import DataError, UsageError
+from streamfit.execution.scan import Scan, affordable_threads
+from streamfit.models import linear, summing
+from streamfit.models.result import Provenance
+from streamfit.options import ModelOptions, ReadOptions, RunOptions, check_names, parse
+from streamfit.sources import open_source
+
+
+class Accumulator:
+    """The sums XᵀX and Xᵀy of the rows seen so far. It takes the keywords of `fit`.
+
+    Accumulators of the same model add up with `+` or `sum`, in any order, and can be sent
+    between processes.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        check_names(options, ModelOptions, ReadOptions, RunOptions)
+        self._options, self._run = parse(ModelOptions, options), parse(RunOptions, options)
+        self._read = parse(ReadOptions, options)
+        self._design: Design | None = None
+        self._summer: summing.Summer | None = None  # holds the rows of short batches
+        self._sums: Sums | None = None
+        self._updates = 0
+
+    def update(self, data: Any) -> Accumulator:
+        """Add the rows of anything that `fit` takes. After an error, none of them are in."""
+        source = open_source(data, self._read, named_columns(self._options))
+        design = self._design
+        if design is None:
+            design = resolve(self._options, source.schema)
+            affordable_threads(summing.need(design), self._run)
+            self._request = summing.fitting_request(design, self._options, source.schema)
+        self._updates += 1
+        if not source.files and source.size is not None and source.size <= self._request.batch_rows:
+            self._summer = self._summer or summing.Summer(design, self._options, self._updates)
+            self._design = design
+            with blas.one_thread():
+                for split in source.splits(self._request):
+                    for batch in split():  # there is one at most
+                        self._summer.add(batch)
+        else:
+            scan = Scan(source, self._request, self._run, summing.need(design))
+            work = partial(summing.sum_split, design, self._options, seed=self._updates)
+            self._include(scan.reduce(work))
+            self._design = design
+        return self
+
+    def __add__(self, other: Accumulator) -> Accumulator:
+        if not isinstance(other, Accumulator):
+            return NotImplemented
+        designs = {design for design in (self._design, other._design) if design is not None}
+        settings = {replace(part._options, x=(), y=()) for part in (self, other)}
+        if len(designs) > 1 or len(settings) > 1:
+            raise UsageError(
+                "These accumulators are for different models, so their sums do not add. "
+                "Give both the same options, and the same predictors in the same order."
+            )
+        first, second = (self, other) if self._design else (other, self)
+        total = copy(first)
+        total._updates += second._updates
+        total._include(second._settled())
+        return total
+
+    def __radd__(self, other: int) -> Accumulator:
+        return copy(self) if other == 0 else NotImplemented
+
+    def solve(self) -> Model:
+        """The model for the rows so far. More rows may follow."""
+        design, sums = self._state()
+        return Model(linear.finish(design, self._options, sums, Provenance([], [], 1), "the data"))
+
+    @property
+    def n(self) -> int:
+        sums = self._settled()
+        return 0 if sums is None else sums.tally.n
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the rows and columns of `xtx`."""
+        return list(self._state()[0].terms)
+
+    @property
+    def xtx(self) -> Floats:
+        """XᵀWX, rounded to float64. `solve` uses the unrounded sums."""
+        design, sums = self._state()
+        terms = linear.term_slice(design)
+        return sums.gram[terms, terms].floats()
+
+    @property
+    def xty(self) -> Floats:
+        """XᵀWy: a vector, or a column for each target if there are several."""
+        design, sums = self._state()
+        terms = linear.term_slice(design)
+        values = sums.gram[terms, terms.stop :].floats()
+        return values[:, 0] if len(design.targets) == 1 else values
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._settled()
+        return dict(self.__dict__)
+
+    def __repr__(self) -> str:
+        formulas = map(self._design.formula, self._design.targets) if self._design else ["empty"]
+        return f"<Accumulator {'; '.join(formulas)}, n={self.n:,}>"
+
+    def _include(self, sums: Sums | None) -> None:
+        if sums is not None:
+            self._sums = sums if self._sums is None else self._sums + sums
+
+    def _settled(self) -> Sums | None:
+        if self._summer is not None:
+            with blas.one_thread():
+                self._include(self._summer.accumulator.sums())
+            self._summer = None
+        return self._sums
+
+    def _state(self) -> tuple[Design, Sums]:
+        sums = self._settled()
+        if self._design is None or sums is None:
+            raise DataError("The accumulator has no rows yet. Call update first.")
+        return self._design, sums

@@ -1,0 +1,134 @@
+"""The rows of a batch that count, ready for an accumulator."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfit.arithmetic import Array, Floats, Mask
+from streamfit.design.terms import Design
+from streamfit.errors import DataError
+from streamfit.sources.base import Batch
+
+# How far stored values may be from what they stand for, relative to their size: a few units
+# in the last place, because columns are often computed from others before they are stored.
+USUAL_ROUNDING = 1e-13
+_ROUNDING = {"f": 2.0**-22, "e": 2.0**-9}  # numpy's codes for float32 and float16
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What became of the rows."""
+
+    n: int = 0  # observations used, counting frequencies
+    dropped: int = 0  # rows with a missing value
+    weightless: int = 0  # rows of weight or frequency 0
+    missing: Mapping[str, int] = field(default_factory=dict)  # by column
+    rounding: Mapping[str, float] = field(default_factory=dict)  # of columns narrower than float64
+
+    def __add__(self, other: Tally) -> Tally:
+        coarser = {k: max(v, self.rounding.get(k, 0)) for k, v in other.rounding.items()}
+        return Tally(
+            self.n + other.n,
+            self.dropped + other.dropped,
+            self.weightless + other.weightless,
+            dict(Counter(self.missing) + Counter(other.missing)) if other.missing else self.missing,
+            {**self.rounding, **coarser},
+        )
+
+
+class Block(NamedTuple):
+    rows: int
+    parts: list[Array]  # each (columns, rows); together the predictors, then the targets
+    weights: Floats | None
+    frequency: Floats | None
+    tally: Tally
+
+
+def block(design: Design, batch: Batch, *, drop: bool, screen: bool) -> Block:
+    """The batch's usable rows. Without `drop`, a missing value is an error.
+
+    Without `screen`, NaN and infinity may remain in the parts: the kernels find them for free,
+    and the caller then asks again.
+    """
+    names = design.inputs
+    parts, weights = cut(batch.numbers, len(names) - len(design.weight_columns))
+    screen = screen or not all(((w > 0) & (w < np.inf)).all() for w in weights)
+    used, missing = complete(batch, names, drop=drop) if screen else (None, {})
+    columns = dict(zip(design.weight_columns, weights, strict=True))
+    check_weights(design, columns, batch)
+
+    rows, dropped = batch.rows, 0
+    if used is not None:
+        dropped = rows - int(np.count_nonzero(used))
+        for weight in weights:
+            used &= weight > 0
+        if not used.all():
+            kept = np.flatnonzero(used)
+            rows, parts = len(kept), [part.take(kept, axis=1) for part in parts]
+            columns = {name: weight[kept] for name, weight in columns.items()}
+    frequency = columns.get(design.frequency) if design.frequency is not None else None
+    n = rows if frequency is None else int(frequency.sum())
+    tally = Tally(n, dropped, batch.rows - dropped - rows, missing, _rounding(parts, names))
+    precision = columns.get(design.weights) if design.weights is not None else None
+    return Block(rows, parts, precision, frequency, tally)
+
+
+def cut(parts: Sequence[Array], count: int) -> tuple[list[Array], list[Floats]]:
+    """The parts that hold the first `count` columns, and each later column as float64."""
+    first: list[Array] = []
+    rest: list[Floats] = []
+    for part in parts:
+        if count >= len(part):
+            first.append(part)
+        else:
+            first += [part[:count]] if count else []
+            rest += list(part[count:].astype(np.float64, copy=False))
+        count = max(count - len(part), 0)
+    return first, rest
+
+
+def complete(batch: Batch, names: Sequence[str], *, drop: bool) -> tuple[Mask, dict[str, int]]:
+    """Which rows have every value, and how many values each column lacks. Infinity is an error."""
+    used, missing, start = np.ones(batch.rows, bool), {}, 0
+    for part in batch.numbers:
+        own, start = names[start : start + len(part)], start + len(part)
+        if part.dtype.kind != "f" or (finite := np.isfinite(part)).all():
+            continue
+        wrong = np.isinf(part) if drop else ~finite
+        if wrong.any():
+            row = int(wrong.any(axis=0).argmax())
+            column = int(wrong[:, row].argmax())
+            found = f"{batch.place(row)}: column {own[column]!r}"
+            if np.isnan(part[column, row]):
+                raise DataError(f"{found} has no value. Fill it in, or pass --missing drop.")
+            raise DataError(f"{found} is infinite. Correct it, or make it missing to drop the row.")
+        used &= finite.all(axis=0)
+        lacking = (batch.rows - np.count_nonzero(column) for column in finite)
+        missing |= {name: int(count) for name, count in zip(own, lacking, strict=True) if count}
+    return used, missing
+
+
+def check_weights(design: Design, columns: Mapping[str, Floats], batch: Batch) -> None:
+    for name, values in columns.items():
+        wrong, rule = values < 0, "A weight must be 0 or more"
+        if name == design.frequency:
+            wrong |= (np.floor(values) < values) | (values > 2.0**53)
+            rule = "A frequency must be a whole number from 0 to 2^53; see --weights for others"
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise DataError(f"{batch.place(row)}: column {name!r} holds {values[row]:g}. {rule}.")
+
+
+def _rounding(parts: Sequence[Array], names: Sequence[str]) -> dict[str, float]:
+    rounding: dict[str, float] = {}
+    start = 0
+    for part in parts:
+        if part.dtype.char in _ROUNDING and part.size:
+            rounding |= dict.fromkeys(names[start : start + len(part)], _ROUNDING[part.dtype.char])
+        start += len(part)
+    return rounding

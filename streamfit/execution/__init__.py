@@ -1,0 +1,1 @@
+"""Running a pass over a source: threads, memory and progress."""

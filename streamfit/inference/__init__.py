@@ -1,0 +1,1 @@
+"""What the estimates are worth: tests, intervals, fit statistics and rounding error."""

@@ -1,0 +1,223 @@
+"""Every option, declared once. The command line and the Python keywords both derive from here."""
+
+import codecs
+import operator
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, TypeVar
+
+from streamfit.errors import UsageError, suggestion
+
+
+class Type(NamedTuple):
+    """How a value, typed or given from Python, is checked. `parse` raises if it is wrong."""
+
+    metavar: str
+    expected: str
+    parse: Callable[[Any], Any]
+
+
+class Option(NamedTuple):
+    name: str
+    default: Any
+    type: Type
+    group: str
+    help: str
+    short: str | None
+
+    @property
+    def flag(self) -> str:
+        return flag(self.name)
+
+    @property
+    def repeats(self) -> bool:
+        return isinstance(self.default, tuple)
+
+    def parse(self, value: Any) -> Any:
+        try:
+            if not self.repeats:
+                return self.type.parse(value)
+            several = not isinstance(value, str) and hasattr(value, "__iter__")
+            return tuple(map(self.type.parse, value if several else [value]))
+        except (TypeError, ValueError, LookupError, OverflowError):
+            raise UsageError(f"{self.flag} takes {self.type.expected}, not {value!r}.") from None
+
+
+def flag(name: str) -> str:
+    return f"-{name}" if len(name) == 1 else "--" + name.replace("_", "-")
+
+
+def _checked(value: Any, valid: object) -> Any:
+    if not valid:
+        raise ValueError(value)
+    return value
+
+
+def _choice(*choices: str) -> Type:
+    expected = " or ".join(map(repr, choices))
+    return Type("|".join(choices), expected, lambda value: _checked(value, value in choices))
+
+
+def _text(value: Any) -> str:
+    return str(_checked(value, isinstance(value, str | int | float)))
+
+
+def _count(value: Any, most: int) -> int:
+    number = int(value) if isinstance(value, str) else operator.index(value)
+    return int(_checked(number, 0 < number <= most))
+
+
+def _size(value: Any) -> int:
+    match = re.fullmatch(r"([\d.e+]+) *([kmgt]?)(i?)b?", str(value).strip().lower())
+    number, prefix, binary = _checked(match, match).groups()
+    size = int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+    return int(_checked(size, size > 0))
+
+
+def _delimiter(value: Any) -> str:
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(value, value)
+    return str(_checked(text, len(text) == 1 and text.isascii() and text not in '"\r\n\0'))
+
+
+def _encoding(value: Any) -> str:
+    "".encode(value)  # refuses codecs that are not text encodings
+    return codecs.lookup(value).name
+
+
+FLAG = Type("", "True or False", lambda value: bool(_checked(value, value in (True, False))))
+_COLUMN = Type("COL", "a column name", _text)
+_LEVEL = Type("P", "a number between 0 and 1", lambda v: _checked(float(v), 0 < float(v) < 1))
+
+
+def _path(metavar: str) -> Type:
+    return Type(metavar, "a path", lambda value: _checked(os.fsdecode(value), os.fsdecode(value)))
+
+
+def _option(default: Any, type: Type, group: str, help: str, short: str | None = None) -> Any:
+    return field(default=default, metadata={"option": (default, type, group, help, short)})
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """What is fitted. A saved model keeps these."""
+
+    y: tuple[str, ...] = _option((), _COLUMN, "model", "The target. Repeat for several.")
+    x: tuple[str, ...] = _option(
+        (), _COLUMN, "model", "A predictor. Repeat for several. Default: all other numeric columns."
+    )
+    no_intercept: bool = _option(False, FLAG, "model", "Fit through the origin.")
+    weights: str | None = _option(None, _COLUMN, "model", "Precision weights, as in R's lm.")
+    frequency: str | None = _option(
+        None, _COLUMN, "model", "The whole number of rows that each row stands for."
+    )
+    missing: str = _option(
+        "drop", _choice("drop", "error"), "input", "What a row with a missing value causes."
+    )
+    level: float = _option(0.95, _LEVEL, "inference", "The confidence level of intervals.")
+    precision: str = _option(
+        "auto",
+        _choice("auto", "exact"),
+        "numerics",
+        "'exact' gives the same bits for any chunking or row order, and is slower.",
+    )
+    collinear: str = _option(
+        "drop", _choice("drop", "error"), "numerics", "What a term that depends on others causes."
+    )
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How text files are read, where the file itself does not settle it."""
+
+    na_value: tuple[str, ...] = _option(
+        (), Type("TEXT", "text", _text), "input", "Another spelling of a missing value. Repeats."
+    )
+    delimiter: str | None = _option(
+        None, Type("CHAR", "one character or 'tab'", _delimiter), "input", "The field separator."
+    )
+    decimal: str | None = _option(None, _choice(".", ","), "input", "The decimal mark.")
+    encoding: str | None = _option(
+        None, Type("NAME", "an encoding such as 'cp1252'", _encoding), "input", "The text encoding."
+    )
+    no_header: bool = _option(
+        False, FLAG, "input", "The file has no header; its columns are x0, x1, ..."
+    )
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How the work is done."""
+
+    threads: int | None = _option(
+        None,
+        Type("N", "a whole number from 1 to 1024", lambda value: _count(value, 1024)),
+        "running",
+        "Threads to use. Default: one a core.",
+    )
+    memory: int | None = _option(
+        None,
+        Type("SIZE", "a size such as '500MB' or '8GiB'", _size),
+        "running",
+        "The memory to plan for, such as 2GB. Default: half of the machine's.",
+    )
+    chunk_rows: int | None = _option(
+        None,
+        Type("N", "a positive whole number", lambda value: _count(value, 2**63)),
+        "running",
+        "The most rows to take at a time.",
+    )
+    quiet: bool = _option(False, FLAG, "running", "Show no progress and no notes.", "-q")
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    """Where a model goes."""
+
+    output: str | None = _option(
+        None, _path("TABLE"), "output", "Write the coefficients to a .csv or .parquet file.", "-o"
+    )
+    save: str | None = _option(None, _path("MODEL"), "output", "Save the model as a .sfit file.")
+
+
+@dataclass(frozen=True)
+class PredictOptions:
+    """What is written for each row, and where."""
+
+    keep: tuple[str, ...] = _option(
+        (), _COLUMN, "output", "Copy this input column to the output. Repeats."
+    )
+    interval: str | None = _option(
+        None, _choice("confidence", "prediction"), "output", "Add the columns lower and upper."
+    )
+    level: float | None = _option(
+        None, _LEVEL, "output", "The interval's confidence level. Default: the model's."
+    )
+    diagnostics: bool = _option(
+        False, FLAG, "output", "Add residual, leverage, std_residual and cooks_distance."
+    )
+    output: str | None = _option(
+        None, _path("OUT"), "output", "A .csv or .parquet file. Default: standard output.", "-o"
+    )
+
+
+T = TypeVar("T")
+
+
+def declared(*classes: type[Any]) -> list[Option]:
+    return [Option(f.name, *f.metadata["option"]) for cls in classes for f in fields(cls)]
+
+
+def check_names(values: Mapping[str, Any], *classes: type[Any]) -> None:
+    """Refuse a name that none of the classes declares."""
+    known = [option.name for option in declared(*classes)]
+    for name in values:
+        if name not in known:
+            raise UsageError(f"There is no option {name!r}. {suggestion(name, known, 'options')}")
+
+
+def parse(cls: type[T], values: Mapping[str, Any]) -> T:
+    """The options of one class, picked from `values`. None stands for the default."""
+    given = (option for option in declared(cls) if values.get(option.name) is not None)
+    return cls(**{option.name: option.parse(values[option.name]) for option in given})

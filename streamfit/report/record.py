@@ -1,0 +1,64 @@
+"""One target's result as the JSON object. The summary and the table are drawn from it."""
+
+from typing import Any
+
+import numpy as np
+
+from streamfit.inference.distributions import t_critical, t_tails
+from streamfit.models import aliasing
+from streamfit.models.linear import PROMISED_DIGITS
+from streamfit.models.result import Equation, Result, defined
+
+SCHEMA_VERSION = 1
+TERM_FIELDS = ("term", "estimate", "std_error", "statistic", "p_value", "lower", "upper")
+
+
+def record(result: Result, equation: Equation) -> dict[str, Any]:
+    design, tally, df = result.design, result.sums.tally, result.df_resid
+    coef, error, level = equation.coef, equation.std_error, result.options.level
+    with np.errstate(all="ignore"):
+        statistic = np.where(error > 0, coef / error, np.nan)
+        margin = error * (t_critical(level, df) if df else np.nan)
+        p_value = t_tails(statistic, df) if df else statistic
+        columns = [coef, error, statistic, p_value, coef - margin, coef + margin]
+    rows = zip(design.terms, *(column.tolist() for column in columns), strict=True)
+    found = {
+        "schema_version": SCHEMA_VERSION,
+        "formula": design.formula(equation.target),
+        "target": equation.target,
+        "group": {},
+        "n": tally.n,
+        "rows_dropped": tally.dropped,
+        "rank": result.rank,
+        "df_resid": df,
+        "vcov": "iid",
+        "level": level,
+        "terms": [dict(zip(TERM_FIELDS, row, strict=True)) for row in rows],
+        "aliased": [
+            {"term": term, "equals": [{"term": k, "times": v} for k, v in equals.items()]}
+            for term, equals in result.geometry.aliased
+        ],
+        **equation.goodness._asdict(),
+        "condition_number": result.geometry.condition_number,
+        "digits": equation.digits,
+        "centred": design.intercept,
+        "weights": design.weights,
+        "frequency": design.frequency,
+        "rows_zero_weight": tally.weightless,
+        "missing": dict(sorted(tally.missing.items())),
+        "columns_left_out": design.left_out,
+        "precision": result.options.precision,
+        "passes": result.provenance.passes,
+        "notes": notes(result),
+    }
+    return dict(defined(found))
+
+
+def notes(result: Result) -> list[str]:
+    """What the user should know and did not ask about."""
+    terms, n = len(result.design.terms), result.sums.tally.n
+    clauses = aliasing.explain(result.geometry.aliased, terms, n, dropped=True)
+    found = [*result.provenance.notes, *(f"{clause}." for clause in clauses)]
+    if (digits := min(equation.digits for equation in result.equations)) < PROMISED_DIGITS:
+        found.append(f"Only {digits} digits are certain. Fit again with --precision exact for all.")
+    return found

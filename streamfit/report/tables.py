@@ -1,0 +1,115 @@
+"""Results as Arrow tables, and tables as CSV or Parquet files."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+
+from streamfit import files
+from streamfit.errors import DataError, UsageError
+from streamfit.report.record import TERM_FIELDS
+from streamfit.sources import arrow
+
+_GROUP_ROWS = 1 << 18
+# A spreadsheet would run a cell that starts like this, unless the cell is a number.
+_FORMULA = r"^([=@\t\r]|[-+][0-9.,]*([eE][-+]?[0-9]*)?[^0-9.,eE+-]|[-+][0-9.,]*[-+])"
+
+
+def coefficients(records: Sequence[Mapping[str, Any]]) -> pa.Table:
+    """A row for each term. With several targets, a first column names the target."""
+    rows = [{"target": model["target"], **term} for model in records for term in model["terms"]]
+    names = ["target"] * (len(records) > 1) + list(TERM_FIELDS)
+    columns = [
+        arrow.from_texts([row[name] for row in rows])
+        if name in ("target", "term")
+        else arrow.from_floats(np.array([row[name] for row in rows], float))
+        for name in names
+    ]
+    return pa.Table.from_arrays(columns, names)
+
+
+def check_suffix(path: str | None) -> None:
+    if path is not None and not path.lower().endswith((".csv", ".parquet")):
+        raise UsageError(f"{path}: a table is written as .csv or .parquet. End the name in one.")
+
+
+def write(path: str, tables: Iterable[pa.Table]) -> None:
+    with files.atomic(path) as file:
+        (write_csv if path.lower().endswith(".csv") else _write_parquet)(file, tables)
+
+
+def write_csv(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
+    import pyarrow.csv
+
+    for number, table in enumerate(tables):
+        names = [re.sub(_FORMULA, r"'\1", name) for name in table.column_names]
+        bare = not re.search('[",\r\n]', "".join(names))
+        options = pyarrow.csv.WriteOptions(
+            include_header=not number, quoting_header="none" if bare else "needed"
+        )
+        text = pa.BufferOutputStream()
+        try:
+            safe = pa.Table.from_arrays(list(map(_inert, table.columns)), names)
+            pyarrow.csv.write_csv(safe, text, options)
+        except pa.ArrowException as error:
+            raise DataError(f"A kept column has no CSV form ({error}). Write .parquet.") from None
+        data = text.getvalue()
+        if len(names) == 1 and table.column(0).null_count:
+            # Readers skip an empty line, which would shift every later row.
+            data = re.sub(rb"(?m)^\n", b'""\n', data.to_pybytes())
+        file.write(data)
+
+
+def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if arrow.kind_of(column.type) is not arrow.Kind.TEXT:
+        return column
+    import pyarrow.compute as pc
+
+    return pc.replace_substring_regex(column.cast(pa.string()), _FORMULA, r"'\1")
+
+
+def _write_parquet(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
+    import pyarrow.parquet as pq
+
+    tables = iter(tables)
+    first = next(tables)
+    schema = first.schema
+    # Dictionaries and compression gain nothing on computed floats, and cost most of the time.
+    plain = {field.name for field in schema if field.type == pa.float64()}
+    with pq.ParquetWriter(
+        file,
+        schema,
+        use_dictionary=[name for name in schema.names if name not in plain],
+        compression={name: "none" if name in plain else "snappy" for name in schema.names},
+    ) as writer:
+        for group in _gathered(_conformed(table, schema) for table in chain([first], tables)):
+            writer.write_table(group)
+
+
+def joined(tables: Iterable[pa.Table]) -> pa.Table:
+    first, *rest = tables
+    return pa.concat_tables([first, *(_conformed(table, first.schema) for table in rest)])
+
+
+def _conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    try:
+        return table if table.schema == schema else table.cast(schema)
+    except pa.ArrowException as error:
+        raise DataError(
+            f"A kept column changes type between the inputs ({error}). Predict them separately."
+        ) from None
+
+
+def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    held, rows = [], 0
+    for table in tables:
+        held.append(table)
+        rows += len(table)
+        if rows >= _GROUP_ROWS or len(held) >= 1024:
+            yield pa.concat_tables(held)
+            held, rows = [], 0
+    if held:
+        yield pa.concat_tables(held)

@@ -1,0 +1,1 @@
+"""Algebra on the sums. Nothing here reads or writes."""

@@ -1,0 +1,150 @@
+"""Arrow columns as numpy arrays.
+
+Buffers are viewed directly, because `to_numpy`, `pa.array` and compute calls with Python
+scalars all import pandas, which takes longer than many fits.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from streamfit.arithmetic import Array, Floats, Mask
+from streamfit.errors import DataError
+from streamfit.sources.base import Batch, Column, Kind, Request, Schema
+
+Values = pa.Array | pa.ChunkedArray
+_PER_DAY = {"s": 86400, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
+
+
+def kind_of(type: pa.DataType) -> Kind:
+    if pa.types.is_dictionary(type):
+        return kind_of(type.value_type)
+    if _dtype(type) or pa.types.is_decimal(type) or type in (pa.bool_(), pa.null()):
+        return Kind.NUMBER
+    if pa.types.is_date(type) or pa.types.is_timestamp(type):
+        return Kind.DATE
+    if type in (pa.string(), pa.large_string(), pa.string_view()):
+        return Kind.TEXT
+    return Kind.OTHER
+
+
+def schema_of(where: str, schema: pa.Schema) -> Schema:
+    return Schema(where, [Column(f.name, kind_of(f.type), str(f.type)) for f in schema])
+
+
+def check_numeric(schema: Schema, positions: Sequence[int]) -> None:
+    for column in map(schema.columns.__getitem__, positions):
+        if column.kind not in (Kind.NUMBER, Kind.DATE):
+            raise DataError(
+                f"{schema.where}: column {column.name!r} holds {column.type}, not numbers. "
+                "Store it as numbers, or leave it out."
+            )
+
+
+@lru_cache(maxsize=256)
+def _dtype(type: pa.DataType) -> str | None:
+    if pa.types.is_floating(type):
+        return f"f{type.byte_width}"
+    if pa.types.is_integer(type):
+        return f"{'i' if pa.types.is_signed_integer(type) else 'u'}{type.byte_width}"
+    return None
+
+
+def numbers(values: Values) -> Array:
+    """The values, with NaN for null; dates as days since 1970. A view where that is possible."""
+    if isinstance(values, pa.ChunkedArray):
+        chunks = [numbers(chunk) for chunk in values.chunks]
+        return chunks[0] if len(chunks) == 1 else np.concatenate(chunks or [np.empty(0)])
+    type = values.type
+    if not len(values) or values.null_count == len(values):
+        return np.full(len(values), np.nan)
+    if dtype := _dtype(type):
+        result = view(values, dtype)
+    elif pa.types.is_boolean(type):
+        result = _bits(values, 1)
+    elif pa.types.is_dictionary(type):
+        return numbers(values.dictionary_decode())
+    elif pa.types.is_decimal(type):
+        # Arrow's direct cast is not correctly rounded; its parser is.
+        return numbers(values.cast(pa.string()).cast(pa.float64()))
+    elif type == pa.date32():
+        result = view(values, "i4")
+    else:
+        days, rest = np.divmod(view(values, "i8"), int(_PER_DAY[getattr(type, "unit", "ms")]))
+        result = days + rest / _PER_DAY[getattr(type, "unit", "ms")]
+    return np.where(_bits(values, 0), result, np.nan) if values.null_count else result
+
+
+def view(values: pa.Array, dtype: str) -> Array:
+    """The data buffer of a fixed-width array. Entries under nulls are arbitrary."""
+    return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * int(dtype[1:]))
+
+
+def truths(values: pa.Array) -> Mask:
+    """Of a boolean array; null is false."""
+    return _bits(values, 1) & _bits(values, 0) if values.null_count else _bits(values, 1)
+
+
+def _bits(values: pa.Array, buffer: int) -> Mask:
+    first, skip = divmod(values.offset, 8)
+    packed = np.frombuffer(values.buffers()[buffer], np.uint8)[first:]
+    return np.unpackbits(packed, count=skip + len(values), bitorder="little")[skip:].view(bool)
+
+
+def from_floats(values: Floats) -> pa.Array:
+    """With null for NaN."""
+    known = values == values
+    validity = None if known.all() else pa.py_buffer(np.packbits(known, bitorder="little"))
+    data = pa.py_buffer(np.ascontiguousarray(values, np.float64))
+    return pa.Array.from_buffers(pa.float64(), len(values), [validity, data])
+
+
+def from_truths(values: Mask) -> pa.Array:
+    bits = pa.py_buffer(np.packbits(values, bitorder="little"))
+    return pa.Array.from_buffers(pa.bool_(), len(values), [None, bits])
+
+
+def from_texts(texts: Sequence[str]) -> pa.Array:
+    encoded = [text.encode(errors="replace") for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(texts), buffers)
+
+
+def batches(
+    rows: int,
+    columns: Sequence[Values | Array],
+    request: Request,
+    place: Callable[[int], str],
+    share: float,
+) -> Iterator[Batch]:
+    """Cut the request's numbers, followed by its verbatim columns, into batches.
+
+    A numpy entry is (columns, rows), and may stand for several of the numbers.
+    """
+    first = len(columns) - len(request.verbatim)
+    for start in range(0, rows, request.batch_rows):
+        own = slice(start, min(start + request.batch_rows, rows))
+        parts = [
+            column[:, own]
+            if isinstance(column, np.ndarray)
+            else numbers(column if rows <= request.batch_rows else column[own])[None]
+            for column in columns[:first]
+        ]
+        verbatim = [_chunked(column[own]) for column in columns[first:]]
+        count = own.stop - start
+        yield Batch(count, parts, verbatim, offset(place, start), share * count / rows)
+
+
+def _chunked(values: Values) -> pa.ChunkedArray:
+    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+
+
+def offset(place: Callable[[int], str], start: int) -> Callable[[int], str]:
+    return lambda row: place(start + row)
+
+
+def row_place(name: str, start: int) -> Callable[[int], str]:
+    return lambda row: f"{name}, row {start + row + 1:,}"

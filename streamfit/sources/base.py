@@ -1,0 +1,140 @@
+"""What every source offers: a schema, and splits that yield batches of the columns asked for."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from streamfit.arithmetic import Array
+from streamfit.errors import DataError, suggestion
+from streamfit.files import File
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Kind(Enum):
+    NUMBER = "number"
+    TEXT = "text"
+    DATE = "date"
+    MIXED = "mixed"  # numbers with something else among them
+    OTHER = "other"
+
+
+class Column(NamedTuple):
+    name: str
+    kind: Kind
+    type: str  # as the source stores it
+
+
+class Request(NamedTuple):
+    """What to read, and in what portions. Nothing here depends on the number of threads."""
+
+    numbers: tuple[str, ...]  # delivered as numpy arrays, with NaN for missing
+    verbatim: tuple[str, ...]  # delivered as Arrow arrays
+    batch_rows: int
+    split_rows: int
+    # If the model took "all numeric columns": the names that the first file has.
+    only: frozenset[str] | None = None
+
+
+class Batch(NamedTuple):
+    rows: int
+    numbers: list[Array]  # each (columns, rows); together the requested columns, in order
+    verbatim: list[pa.ChunkedArray]
+    place: Callable[[int], str]  # of a row, such as "a.csv, line 7"
+    share: float  # of the source's size
+
+
+Split = Callable[[], Iterator[Batch]]
+
+
+class Source(Protocol):
+    name: str
+    schema: Schema
+    size: int | None  # in the units of `Batch.share`; None if unknown
+    repeatable: bool
+    files: Sequence[File]
+    notes: Sequence[str]
+
+    def splits(self, request: Request) -> Iterator[Split]:
+        """Parts that can be read at the same time, in the order of their rows."""
+
+    def reader_bytes(self, request: Request) -> int:
+        """The memory that one thread needs to read a split."""
+
+
+def folded(name: str) -> str:
+    """A name without what people change in passing: case, padding and word separators."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def is_index(name: str) -> bool:
+    """Whether this is what writers call a column of row labels."""
+    return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__|__null_dask_index__", name))
+
+
+class Schema:
+    """The columns of one file or frame."""
+
+    def __init__(self, where: str, columns: Sequence[Column], targets: Sequence[str] = ()) -> None:
+        self.where, self.columns = where, columns
+        self.targets = targets  # the y of a pair (X, y), which the user need not name
+
+    @cached_property
+    def _exact(self) -> dict[str, list[int]]:
+        return self._positions(str)
+
+    @cached_property
+    def _loose(self) -> dict[str, list[int]]:
+        return self._positions(folded)
+
+    def _positions(self, key: Callable[[str], str]) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for position, column in enumerate(self.columns):
+            positions[key(column.name)].append(position)
+        return positions
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._exact or folded(name) in self._loose
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns[self.position(name)]
+
+    def position(self, name: str) -> int:
+        """Of the column with this name, or else of the only one that is spelled nearly so."""
+        found = self._exact.get(name) or self._loose.get(folded(name))
+        if not found:
+            names = [column.name for column in self.columns]
+            hint = suggestion(name, names, "columns")
+            if names and all(re.fullmatch(r"[-+\d.,eE]*", name) for name in names):
+                hint += (
+                    " If the first row is data, pass --no-header; the columns are then x0, x1, ..."
+                )
+            raise DataError(f"{self.where} has no column {name!r}. {hint}")
+        if len(found) > 1:
+            raise DataError(
+                f"{self.where}: columns {found[0] + 1} and {found[1] + 1} are both called "
+                f"{name!r}. Rename one of them."
+            )
+        return found[0]
+
+    def positions(self, request: Request) -> tuple[list[int], list[int]]:
+        """Of the request's numbers, and of its verbatim columns."""
+        if request.only is not None:
+            for column in self.columns:
+                if column.kind is Kind.NUMBER and column.name not in request.only:
+                    self._check_extra(column.name, request.only)
+        return list(map(self.position, request.numbers)), list(map(self.position, request.verbatim))
+
+    def _check_extra(self, name: str, known: frozenset[str]) -> None:
+        if not is_index(name) and folded(name) not in map(folded, known):
+            raise DataError(
+                f"{self.where} has a column {name!r} that the first file lacks. "
+                "Name the predictors with -x, or add the column to every file."
+            )

@@ -1,0 +1,92 @@
+"""Files, folders and globs as one source. The first file gives the schema."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Protocol
+
+from streamfit import files
+from streamfit.errors import DataError, listed
+from streamfit.files import File
+from streamfit.options import ReadOptions
+from streamfit.sources.base import Batch, Request, Schema, Split
+
+_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_SMALL_FILE = 8_000_000
+
+
+class Reader(Protocol):
+    """One file."""
+
+    schema: Schema
+
+    def splits(self, request: Request) -> Iterator[Split]: ...
+
+    def reader_bytes(self, request: Request) -> int: ...
+
+
+class Dataset:
+    def __init__(self, patterns: Sequence[str], options: ReadOptions, wanted: Sequence[str]):
+        self._options, self._wanted = options, wanted
+        self.files, self.notes = files.find(patterns)
+        # Writers leave an empty text file for an empty partition.
+        self._files = [file for file in self.files if file.size != 0 or _named_parquet(file)]
+        if not self._files:
+            raise DataError(f"{self.files[0].name} is empty. Check the export that made it.")
+        self.name = self._files[0].name if len(self._files) == 1 else listed(patterns, 3)
+        self.repeatable = all(file.size is not None for file in self._files)
+        self.size = sum(file.size or 0 for file in self._files) if self.repeatable else None
+        self._first: Reader | None = None
+        self._first = self._open(self._files[0])
+        self.schema = self._first.schema
+
+    def reader_bytes(self, request: Request) -> int:
+        return self._open(self._files[0]).reader_bytes(request)
+
+    def splits(self, request: Request) -> Iterator[Split]:
+        """Large files split themselves. Small ones are gathered, and opened by their thread."""
+        enough = 8 * request.split_rows * max(len(request.numbers), 1)
+        small: list[File] = []
+        size = 0
+        for file in self._files:
+            large = file.size is None or file.size > max(_SMALL_FILE, enough // 4)
+            if small and (large or size >= enough):
+                yield partial(self._read_whole, small, request)
+                small, size = [], 0
+            if large:
+                yield from self._open(file).splits(request)
+            else:
+                small.append(file)
+                size += max(file.size or 0, 100_000)  # opening a file costs as much as reading this
+        if small:
+            yield partial(self._read_whole, small, request)
+
+    def _read_whole(self, small: list[File], request: Request) -> Iterator[Batch]:
+        for file in small:
+            for split in self._open(file).splits(request):
+                yield from split()
+
+    def _open(self, file: File) -> Reader:
+        like = self._first
+        if like is not None and file is self._files[0]:
+            return like
+        if _is_parquet(file):
+            from streamfit.sources.parquet import ParquetFile
+
+            return ParquetFile(file, like if isinstance(like, ParquetFile) else None)
+        from streamfit.sources.text.reader import TextFile
+
+        return TextFile(
+            file, self._options, self._wanted, like if isinstance(like, TextFile) else None
+        )
+
+
+def _named_parquet(file: File) -> bool:
+    return file.path.lower().endswith(_PARQUET_SUFFIXES)
+
+
+def _is_parquet(file: File) -> bool:
+    if file.size is None:
+        return False
+    with files.reading(file.name), open(file.path, "rb", buffering=0) as handle:
+        # The byte after the magic number tells Parquet from a CSV whose first column is PAR1.
+        return _named_parquet(file) or handle.read(5) == b"PAR1\x15"

@@ -1,0 +1,227 @@
+"""Data that is already in Python: arrays, Arrow, pandas and polars tables, and streams of them."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, islice
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from streamfit.arithmetic import Array
+from streamfit.errors import DataError, UsageError, counted, listed
+from streamfit.files import File
+from streamfit.sources import arrow
+from streamfit.sources.base import Batch, Column, Kind, Request, Schema, Source, Split
+
+_NAME = "the data"
+_REAL = "biuf"
+
+
+class _Held(NamedTuple):
+    """A column: an Arrow array, or row `at` of a (columns, rows) numpy array."""
+
+    column: Column
+    values: Any
+    at: int = 0
+
+
+class Frame:
+    """Columns of equal length, used where they lie."""
+
+    name = _NAME
+    repeatable = True
+    files: Sequence[File] = ()
+    notes: Sequence[str] = ()
+
+    def __init__(self, held: Sequence[_Held], targets: Sequence[_Held] = ()) -> None:
+        self.held = [*held, *targets]
+        self.schema = Schema(_NAME, [h.column for h in self.held], [t.column.name for t in targets])
+        lengths = {
+            h.values.shape[1] if isinstance(h.values, np.ndarray) else len(h.values): h.column.name
+            for h in self.held
+        }
+        if len(lengths) > 1:
+            found = listed(f"{name!r} has {counted(rows, 'row')}" for rows, name in lengths.items())
+            raise DataError(f"The columns must be equally long, but {found}.")
+        self.rows = next(iter(lengths), 0)
+        self.size: int | None = self.rows
+
+    def reader_bytes(self, request: Request) -> int:
+        return 0
+
+    def splits(self, request: Request, first_row: int = 0) -> Iterator[Split]:
+        numbers, verbatim = self.schema.positions(request)
+        arrow.check_numeric(self.schema, numbers)
+        columns = self._runs(numbers) + [_as_arrow(self.held[at]) for at in verbatim]
+        step = max(request.split_rows // request.batch_rows, 1) * request.batch_rows
+        for start in range(0, self.rows, step):
+            own = slice(start, min(start + step, self.rows))
+            cut = [c[:, own] if isinstance(c, np.ndarray) else c[own] for c in columns]
+            count, place = own.stop - start, arrow.row_place(_NAME, first_row + start)
+            yield partial(arrow.batches, count, cut, request, place, count)
+
+    def _runs(self, positions: list[int]) -> list[Any]:
+        """The columns, with neighbours in a matrix taken together."""
+        runs: list[list[Any]] = []
+        for _, values, at in map(self.held.__getitem__, positions):
+            if runs and runs[-1][0] is values and runs[-1][2] == at:
+                runs[-1][2] += 1
+            else:
+                runs.append([values, at, at + 1])
+        return [v[start:stop] if isinstance(v, np.ndarray) else v for v, start, stop in runs]
+
+
+class Stream:
+    """Frames that arrive one by one, and only once.
+
+    They form a single split, so each frame is finished with before the next is asked for: a
+    generator may refill one buffer.
+    """
+
+    name = _NAME
+    repeatable = False
+    size: int | None = None
+    files: Sequence[File] = ()
+    notes: Sequence[str] = ()
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        frames = map(_frame, items)
+        if (first := next(frames, None)) is None:
+            raise DataError("The stream of batches is empty. It may have been read already.")
+        self.schema = first.schema
+        self._frames: Iterable[Frame] = chain([first], frames)
+
+    def reader_bytes(self, request: Request) -> int:
+        return 0
+
+    def splits(self, request: Request) -> Iterator[Split]:
+        yield partial(self._read, request)
+
+    def _read(self, request: Request) -> Iterator[Batch]:
+        rows = 0
+        for frame in self._frames:
+            for split in frame.splits(request, rows):
+                yield from split()
+            rows += frame.rows
+
+
+class LazyStream(Stream):
+    """A polars query, run in batches and for the columns used only."""
+
+    repeatable = True
+
+    def __init__(self, query: Any) -> None:
+        super().__init__([query.clear().collect()])
+        self._query = query
+
+    def splits(self, request: Request) -> Iterator[Split]:
+        names = {self.schema[name].name for name in request.numbers + request.verbatim}
+        self._frames = map(_frame, self._query.select(sorted(names)).collect_batches())
+        return super().splits(request)
+
+
+def in_memory(data: Any) -> Source:
+    if _is(data, "polars", "LazyFrame"):
+        return LazyStream(data)
+    if isinstance(data, Iterator | pa.RecordBatchReader):
+        return Stream(data)
+    if isinstance(data, list) and _is_table(data[0]):
+        return Stream(data)
+    if not _is_table(data) and hasattr(data, "__arrow_c_stream__"):
+        return Stream(pa.RecordBatchReader.from_stream(data))
+    return _frame(data)
+
+
+def _is(data: Any, module: str, name: str) -> bool:
+    """An isinstance that imports nothing: an object of the class implies its module."""
+    return module in sys.modules and isinstance(data, getattr(sys.modules[module], name))
+
+
+def _is_table(data: Any) -> bool:
+    return (
+        isinstance(data, pa.Table | pa.RecordBatch | Mapping)
+        or _is(data, "pandas", "DataFrame")
+        or _is(data, "polars", "DataFrame")
+        or (isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) == 2)
+    )
+
+
+def _frame(data: Any) -> Frame:
+    if isinstance(data, tuple) and len(data) == 2:
+        x, y = data
+        targets = _matrix(y, "y")
+        if len(targets) == 1:
+            targets = [targets[0]._replace(column=targets[0].column._replace(name="y"))]
+        return Frame(_frame(x).held if _is_table(x) else _matrix(x, "x"), targets)
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        named = zip(data.column_names, data.columns, strict=True)
+    elif isinstance(data, Mapping) or _is(data, "pandas", "DataFrame"):
+        named = data.items()
+    elif _is(data, "polars", "DataFrame"):
+        named = zip(data.columns, data.get_columns(), strict=True)
+    elif isinstance(data, np.ndarray) and data.dtype.names:
+        named = zip(data.dtype.names, map(data.__getitem__, data.dtype.names), strict=True)
+    elif isinstance(data, np.ndarray | list):
+        return Frame(_matrix(data, "x"))
+    else:
+        raise UsageError(
+            f"streamfit cannot read a {type(data).__name__}. Pass a path, a pair (X, y), a dict "
+            "of columns, or a pandas, polars or Arrow table."
+        )
+    return Frame([_column(str(name), values) for name, values in named])
+
+
+def _column(name: str, values: Any) -> _Held:
+    if np.isscalar(values) or values is None:
+        values = [values]
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in _REAL and np.ndim(values) == 1:
+        return _Held(Column(name, Kind.NUMBER, str(dtype)), _unmasked(values)[None])
+    try:
+        if _is(values, "polars", "Series"):
+            values = pa.chunked_array(values)
+        elif not isinstance(values, arrow.Values):
+            values = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        # Harmless unless the column is used.
+        kind = Kind.MIXED if _mostly_numbers(values) else Kind.OTHER
+        return _Held(Column(name, kind, f"mixed values ({error})"), pa.nulls(len(values)))
+    return _Held(Column(name, arrow.kind_of(values.type), str(values.type)), values)
+
+
+def _mostly_numbers(values: Any) -> bool:
+    sample = list(islice(values, 100))
+    return 2 * sum(isinstance(value, Real) for value in sample) > len(sample)
+
+
+def _matrix(values: Any, prefix: str) -> list[_Held]:
+    """The columns x0, x1, ... of a matrix, or the one column of a vector."""
+    try:
+        matrix = _unmasked(values)
+        if matrix.dtype.kind in "OU":
+            matrix = matrix.astype(np.float64)
+        if matrix.dtype.kind not in _REAL or matrix.ndim not in (1, 2):
+            raise ValueError(f"it is {matrix.dtype} with shape {matrix.shape}")
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{prefix} must be a dense vector or matrix of numbers: {error}.") from None
+    matrix, type = np.atleast_2d(matrix.T), str(matrix.dtype)
+    return [
+        _Held(Column(f"{prefix}{at}", Kind.NUMBER, type), matrix, at) for at in range(len(matrix))
+    ]
+
+
+def _unmasked(values: Any) -> Array:
+    if _is(values, "numpy.ma", "MaskedArray"):
+        return np.where(np.ma.getmaskarray(values), np.nan, values.data)
+    values = np.asarray(values)
+    return values.astype(np.float64) if values.itemsize > 8 and values.dtype.kind == "f" else values
+
+
+def _as_arrow(held: _Held) -> arrow.Values:
+    if held.column.type.startswith("mixed"):
+        raise DataError(f"Column {held.column.name!r} holds {held.column.type}. Give it one type.")
+    values = held.values
+    return pa.array(values[held.at], from_pandas=True) if isinstance(values, np.ndarray) else values

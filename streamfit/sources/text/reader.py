@@ -1,0 +1,164 @@
+"""A text file as splits of whole records. A plain file is cut by byte range, any other as it streams."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from streamfit import files
+from streamfit.errors import DataError, sized
+from streamfit.files import File
+from streamfit.options import ReadOptions
+from streamfit.sources.base import Batch, Request, Schema, Split
+from streamfit.sources.text.dialect import Dialect, sniff
+from streamfit.sources.text.parser import Parser, Piece
+from streamfit.sources.text.records import MOST_ROW_BYTES
+from streamfit.sources.text.stream import HEAD_BYTES, TextStream
+
+_PIECE_BYTES = 1 << 20
+_COLUMN_BYTES = 1 << 15  # a piece gives each column this much, to outweigh the cost of a call
+_STREAM_PIECES = 8  # in a split
+
+
+class TextFile:
+    def __init__(
+        self, file: File, options: ReadOptions, wanted: Sequence[str], like: "TextFile | None"
+    ) -> None:
+        self._file = file
+        stream = TextStream(file, options.encoding)
+        try:
+            head = _head(stream)
+            self.dialect: Dialect
+            if (
+                like
+                and like.dialect.header
+                and like.dialect.spelling.decimal
+                and head.startswith(like.dialect.preamble)
+            ):
+                self.dialect = like.dialect
+            else:
+                self.dialect = sniff(file.name, head, options, wanted)
+        finally:
+            if file.size is not None:
+                stream.close()
+        self.schema = Schema(file.name, self.dialect.columns)
+        self.encoding, self.compression, self._plain = (
+            stream.encoding,
+            stream.compression,
+            stream.plain,
+        )
+        self._pipe = stream if file.size is None else None
+        self._piece_bytes = min(
+            max(_PIECE_BYTES, _COLUMN_BYTES * len(self.schema.columns)), 16 << 20
+        )
+
+    def reader_bytes(self, request: Request) -> int:
+        return self._piece_bytes * (8 if self._plain else 8 + 2 * _STREAM_PIECES)
+
+    def splits(self, request: Request) -> Iterator[Split]:
+        self.schema.positions(request)
+        parts = self._ranges() if self._plain else self._streamed()
+        for pieces in parts:
+            yield partial(self._parse, pieces, request)
+
+    def _parse(self, pieces: Iterable[Piece], request: Request) -> Iterator[Batch]:
+        parser = Parser(self.schema, self.dialect, request)
+        for piece in pieces:
+            yield from parser.batches(piece)
+
+    def _ranges(self) -> Iterator[Iterable[Piece]]:
+        size, start = self._file.size or 0, len(self.dialect.preamble)
+        step = min(max(size // 24, 4 * self._piece_bytes), 64 * self._piece_bytes)
+        for target in range(start + step, size - step // 2, step):
+            if target > start and (
+                stop := self.dialect.syntax.next_start(self._read, start, target)
+            ):
+                if stop < size:
+                    yield self._range(start, stop)
+                    start = stop
+        yield self._range(start, size)
+
+    def _read(self, start: int, stop: int) -> bytes:
+        with files.reading(self._file.name), open(self._file.path, "rb") as handle:
+            handle.seek(start)
+            return handle.read(stop - start)
+
+    def _range(self, start: int, stop: int) -> Iterator[Piece]:
+        size = self._piece_bytes
+        while start < stop:
+            data = self._read(start, min(start + size, stop))
+            ended = len(data) < size or start + size == stop
+            line = partial(self._line_at, start)
+            length = self._whole(data, ended, line)
+            if length:
+                yield Piece(data, length, line, length, last=ended and stop == self._file.size)
+            if ended:
+                return
+            start, size = start + length, self._piece_bytes if length else 4 * size
+
+    def _line_at(self, offset: int) -> int:
+        """Counted only when an error needs it."""
+        starts = range(0, offset, _PIECE_BYTES)
+        return 1 + sum(
+            self._breaks(self._read(at, min(at + _PIECE_BYTES, offset))) for at in starts
+        )
+
+    def _breaks(self, data: bytes, length: int = -1) -> int:
+        codes = np.frombuffer(data, np.uint8, length)
+        return int(np.count_nonzero(codes == self.dialect.syntax.newline[0]))
+
+    def _streamed(self) -> Iterator[Iterable[Piece]]:
+        stream = self._pipe or TextStream(self._file, self.encoding)
+        try:
+            preamble = self.dialect.preamble
+            data = b""
+            while len(data) < len(preamble) and (more := stream.read(HEAD_BYTES)):
+                data += more
+            data, line, consumed = data[len(preamble) :], 1 + self._breaks(preamble), 0
+            pieces: list[Piece] = []
+            ahead = stream.read(self._piece_bytes)
+            while data := data + ahead:
+                ahead = stream.read(self._piece_bytes)
+                first_line = partial(int, line)
+                length = self._whole(data, not ahead, first_line)
+                if length:
+                    share, consumed = stream.consumed() - consumed, stream.consumed()
+                    pieces.append(Piece(data, length, first_line, share, last=not ahead))
+                data, line = data[length:], line + self._breaks(data, length)
+                if len(pieces) == _STREAM_PIECES:
+                    yield pieces
+                    pieces = []
+            yield pieces
+        finally:
+            stream.close()
+
+    def _whole(self, data: bytes, ended: bool, line: Callable[[], int]) -> int:
+        """The length of the whole records at the start of `data`."""
+        syntax = self.dialect.syntax
+        length = syntax.last_end(data)
+        if length == len(data) or (not ended and len(data) - length <= MOST_ROW_BYTES):
+            return length
+        if (quote := syntax.unclosed(data[length:])) is not None:
+            raise DataError(
+                f"{self._file.name}, line {line() + self._breaks(data, length + quote):,}: a quote "
+                f"opens here and is not closed within {sized(MOST_ROW_BYTES)}. Close or remove it."
+            )
+        if not ended:
+            raise DataError(
+                f"{self._file.name}, line {line() + self._breaks(data, length):,} is longer than "
+                f"the limit of {sized(MOST_ROW_BYTES)}. Store such data as Parquet."
+            )
+        return len(data)
+
+
+def _head(stream: TextStream) -> bytes:
+    """The first whole lines, enough to show the dialect. The stream keeps them."""
+    data = stream.read(HEAD_BYTES)
+    while more := stream.read(len(data) or 1):
+        lines = max(data.count(b"\n"), data.count(b"\r"))
+        if lines > 30 or len(data) > 2 * MOST_ROW_BYTES:
+            stream.unread(data + more)
+            return data[: data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1 or None]
+        data += more
+    stream.unread(data)
+    return data
