@@ -1,5 +1,7 @@
 """Seeded benchmark inputs. Each is written once, with pyarrow's default settings unless stated."""
 
+import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -85,12 +87,15 @@ WRITERS: dict[str, Callable[[Path], None]] = {
 }
 
 
-def prepared(directory: Path, name: str) -> Path:
-    """The path of the named input, written first if it is absent."""
-    path = directory / name
-    if not path.exists():
+def prepare(directory: Path, name: str) -> None:
+    """Write the named input, unless it is there."""
+    if not (directory / name).exists():
         directory.mkdir(parents=True, exist_ok=True)
-        partial = directory / f"partial-{name}"
-        WRITERS[name](partial)
-        partial.rename(path)
-    return path
+        with tempfile.TemporaryDirectory(dir=directory) as scratch:
+            WRITERS[name](Path(scratch, name))
+            Path(scratch, name).rename(directory / name)
+
+
+if __name__ == "__main__":
+    for wanted in sys.argv[2:]:
+        prepare(Path(sys.argv[1]), wanted)

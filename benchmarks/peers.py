@@ -1,0 +1,71 @@
+"""The other ways to fit y on every other column. `python peers.py NAME PATH` prints the estimates.
+
+Each imports only what it needs, and is written the fastest way found.
+"""
+
+import json
+import sys
+
+
+def polars_loop(path):
+    import numpy as np
+    import polars as pl
+
+    rows = pl.scan_csv(path) if path.endswith(".csv") else pl.scan_parquet(path)
+    gram = 0
+    for batch in rows.select(pl.lit(1.0).alias("one"), pl.all().cast(pl.Float64)).collect_batches():
+        z = batch.to_numpy()
+        gram = gram + z.T @ z
+    return np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
+
+
+def duckdb_sums(path):
+    import duckdb
+    import numpy as np
+
+    database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    database.execute("set enable_progress_bar = false")
+    rows = database.read_parquet(path)
+    names = ["1", *rows.columns]
+    upper = np.triu_indices(len(names))
+    sums = ", ".join(f"sum({names[i]} * {names[j]})" for i, j in zip(*upper, strict=True))
+    gram = np.zeros((len(names), len(names)))
+    gram[upper] = gram.T[upper] = rows.aggregate(sums).fetchone()
+    return np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
+
+
+def polars_ols(path):
+    import polars as pl
+    import polars_ols  # noqa: F401
+
+    rows = pl.scan_parquet(path)
+    x = [pl.col(name) for name in rows.collect_schema().names()[:-1]]
+    fit = pl.col("y").least_squares.ols(
+        *x, add_intercept=True, mode="coefficients", solve_method="chol"
+    )
+    *slopes, intercept = rows.select(fit).collect().item().values()
+    return [intercept, *slopes]
+
+
+def dask_ml(path):
+    import dask.dataframe as dd
+    from dask_ml.linear_model import LinearRegression
+
+    z = dd.read_parquet(path, split_row_groups=True).to_dask_array(lengths=True)
+    model = LinearRegression(solver="newton", max_iter=1).fit(z[:, :-1], z[:, -1])
+    return [model.intercept_, *model.coef_]
+
+
+def pandas_statsmodels(path):
+    import pandas as pd
+    from statsmodels.regression.linear_model import OLS
+    from statsmodels.tools import add_constant
+
+    rows = pd.read_csv(path)
+    model = OLS(rows.pop("y"), add_constant(rows)).fit()
+    model.summary()
+    return model.params
+
+
+if __name__ == "__main__":
+    print(json.dumps([float(value) for value in globals()[sys.argv[1]](sys.argv[2])]))
