@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import stat
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, NamedTuple
@@ -14,6 +15,9 @@ STDIN = "-"
 _DATA_NAME = re.compile(
     r"(?i:.*\.(parquet|parq|pq|csv|tsv|arrow|feather|ipc|zip)(\.(gz|zst|bz2|xz))?)|[^.]*\d[^.]*"
 )
+
+_partials: set[str] = set()
+_creating = threading.Lock()
 
 
 class File(NamedTuple):
@@ -123,7 +127,10 @@ def atomic(path: str) -> Iterator[BinaryIO]:
     target = os.path.realpath(os.path.expanduser(path))
     partial = os.path.join(os.path.dirname(target), f".streamfit-{os.urandom(6).hex()}.partial")
     try:
-        with open(partial, "xb") as file:
+        with _creating:
+            _partials.add(partial)
+            file = open(partial, "xb")  # noqa: SIM115
+        with file:
             with suppress(FileNotFoundError):
                 os.chmod(partial, stat.S_IMODE(os.stat(target).st_mode))
             yield file
@@ -134,5 +141,14 @@ def atomic(path: str) -> Iterator[BinaryIO]:
         reason = os.strerror(error.errno) if error.errno else str(error)
         raise DataError(f"{path}: cannot be written: {reason}. Nothing was changed.") from None
     finally:
+        with suppress(OSError):
+            os.unlink(partial)
+        _partials.discard(partial)
+
+
+def abandon_outputs() -> None:
+    """Remove the unfinished outputs and start no more, because the process is about to end."""
+    _creating.acquire(timeout=0.2)
+    for partial in list(_partials):
         with suppress(OSError):
             os.unlink(partial)

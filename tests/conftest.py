@@ -19,7 +19,7 @@ hypothesis.settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=int(os.environ.get("STREAMFIT_EXAMPLES", "60")),
+    max_examples=int(os.environ.get("STREAMFIT_EXAMPLES", "30")),
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")

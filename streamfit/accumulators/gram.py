@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from streamfit.accumulators.shifted import ShiftedGram
 from streamfit.accumulators.sliced import SlicedGram
 from streamfit.arithmetic import Array, Floats
-from streamfit.arithmetic.blas import TILE
+from streamfit.arithmetic.blas import tile_rows
 from streamfit.arithmetic.exact import Exact
+from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.block import Block, Tally
 
 _MOST_PENDING_BLOCKS = 1024
@@ -39,18 +42,25 @@ class Sums:
 
 def block_rows(width: int) -> int:
     """Rows to reduce at a time: few enough for the cache, and well above the width."""
-    return TILE * max(min(32, 2048 // width), -(-4 * width // TILE), 8)
+    tile = tile_rows(width)
+    return tile * -(-max(min(1 << 15, (1 << 21) // width), 4 * width, 1 << 13) // tile)
 
 
 class GramAccumulator:
-    """Reduces blocks to `Sums`. Short blocks wait in a buffer until there are enough rows."""
+    """Reduces blocks to `Sums`. Short blocks wait in a buffer until there are enough rows.
 
-    def __init__(self, predictors: int, targets: int, *, exact: bool, seed: int = 0) -> None:
+    A `Scratch` serves one accumulator a thread at a time.
+    """
+
+    def __init__(
+        self, predictors: int, targets: int, *, exact: bool, scratch: Scratch, seed: int = 0
+    ) -> None:
         self._width, self._targets = 1 + predictors + targets, targets
-        self._exact, self._seed = exact, seed
+        self._exact, self._seed, self._scratch = exact, seed, scratch
         self._block_rows = block_rows(self._width)
-        self._shifted = ShiftedGram(self._width, targets, seed)
-        self._sliced = SlicedGram()
+        self._enough_rows = max(self._block_rows // 4, 3 * self._width)
+        self._shifted = ShiftedGram(self._width, targets, seed, scratch)
+        self._sliced = SlicedGram(self._width, scratch)
         self._pause = self._next_pause = 0
         self._waiting, self._waiting_rows = np.empty((0, 0)), 0
         self._tally = Tally()
@@ -61,7 +71,7 @@ class GramAccumulator:
     def update(self, block: Block) -> bool:
         """Take in a block; or, if it holds NaN or infinity, take nothing and return False."""
         weights = [w for w in (block.weights, block.frequency) if w is not None]
-        if block.rows >= self._block_rows // 2:
+        if block.rows >= self._enough_rows:
             if not self._reduce(block.parts, weights):
                 return False
         elif block.rows and not self._hold(block.parts, weights):
@@ -78,19 +88,21 @@ class GramAccumulator:
             self._pause = 1  # a few short columns cost next to nothing to sum exactly
         self._flush()
         self._settle()
-        gram = Exact.zeros(self._width, self._width) if self._gram is None else self._gram
+        grams = [gram for gram in (self._gram, self._sliced.total()) if gram is not None]
+        gram = reduce(add, grams) if grams else Exact.zeros(self._width, self._width)
         return Sums(gram, self._noise, Exact.of(np.array([self._log_weights])), self._tally)
 
     def _hold(self, parts: Sequence[Array], weights: Sequence[Floats]) -> bool:
         if not self._waiting.size:
-            self._waiting = np.empty((self._width - 1 + len(weights), self._block_rows * 3 // 2))
+            shape = self._width - 1 + len(weights), self._block_rows + self._enough_rows
+            self._waiting = self._scratch.matrix("waiting", *shape)
         stop = self._waiting_rows + parts[0].shape[1]
         room = self._waiting[:, self._waiting_rows : stop]
         np.concatenate([*parts, *(w[None] for w in weights)], out=room)
         if not np.isfinite(room).all():
             return False
         self._waiting_rows = stop
-        if stop >= self._block_rows:
+        if stop >= self._block_rows - self._enough_rows // 8:
             self._flush()
         return True
 
@@ -107,10 +119,8 @@ class GramAccumulator:
             if len(self._shifted) >= _MOST_PENDING_BLOCKS:
                 self._settle()
             return True
-        gram = self._sliced(parts, weights)
-        if gram is None:
+        if not self._sliced.add(parts, weights):
             return False
-        self._add(gram)
         # Ill-conditioned blocks come in runs, so each failed attempt doubles the wait.
         self._pause = self._next_pause if tried else max(self._pause - 1, 0)
         if tried:
@@ -121,9 +131,6 @@ class GramAccumulator:
         if self._shifted:
             gram, noise = self._shifted.total()
             self._seed += 1 << 20
-            self._shifted = ShiftedGram(self._width, self._targets, self._seed)
-            self._add(gram)
+            self._shifted = ShiftedGram(self._width, self._targets, self._seed, self._scratch)
+            self._gram = gram if self._gram is None else self._gram + gram
             self._noise += noise
-
-    def _add(self, gram: Exact) -> None:
-        self._gram = gram if self._gram is None else self._gram + gram

@@ -1,42 +1,46 @@
 """ZᵀWZ in plain float64, for blocks where a test shows that its rounding is harmless.
 
 Each column is shifted near its mean, which removes the cancellation that offsets cause, and
-the shifts are undone exactly. Each tile's shift is dithered, so that rounding errors average
-out even when the rows repeat. docs/method.md derives the test.
+the shifts are undone exactly. The shift is dithered from one run of rows to the next, so that
+rounding errors average out even when the rows repeat.
+docs/method.md derives the test.
 """
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from streamfit.arithmetic import Array, Floats
-from streamfit.arithmetic.blas import TILE, mirrored, tile_grams, tiled
+from streamfit.arithmetic.blas import TILE, mirrored, tile_grams, tile_rows, tiled
 from streamfit.arithmetic.exact import Exact
+from streamfit.arithmetic.scratch import Scratch
 
 TOLERANCE = 1e-10  # of a coefficient, relative to its standard error
 _DITHER = 2.0**-10
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_PREDICTOR_EIGENVALUES = (1 / 4, 1 / 32, 1 / 512)
+_PREDICTOR_EIGENVALUES = (1 / 5, 1 / 16, 1 / 64, 1 / 512)
 
 
-def relative_noise(tiles: int) -> float:
+def relative_noise(rows: int, run: int) -> float:
     """A cautious size for the error of a block's Gram entry, relative to its columns' norms.
 
-    Columns of few distinct values are the worst case: their errors reach 25 units in a tile,
-    root mean square. Adding the tiles costs two more, and the whole is tripled.
+    Columns of few distinct values are the worst case: over 512 rows, their errors reach 25
+    units, root mean square, and less if the dither changes more often than every 256. Adding
+    up the tiles costs two more, and the whole is tripled.
     """
-    return 3 * math.hypot(25 / math.sqrt(tiles), 2) * 2.0**-53
+    in_tile = 25 * math.sqrt(min(run / 256, 1))
+    return 3 * math.hypot(in_tile / math.sqrt(max(rows / TILE, 1)), 2) * 2.0**-53
 
 
 class ShiftedGram:
     """The sums of the blocks that passed the test. Index 0 is the column of ones."""
 
-    def __init__(self, width: int, targets: int, seed: int) -> None:
-        self._width, self._predictors = width, width - 1 - targets
-        self._tile = TILE * -(-width // 256)  # keeps the tiles' Grams smaller than the block
-        self._draw = seed * _GOLDEN
-        self._buffer = np.empty((width, 0))
+    def __init__(self, width: int, targets: int, seed: int, scratch: Scratch) -> None:
+        self._width, self._predictors, self._scratch = width, width - 1 - targets, scratch
+        self._draw = seed * math.sqrt(2) % 1
+        self._guess: Floats | None = None  # each column's centre and dither, while they hold
         self._rows = 0
         self._scatter = self._high = self._low = np.zeros((1, 1))
         self._edges: list[Floats] = []  # a block's shifts, first row, and noise on its diagonal
@@ -46,25 +50,39 @@ class ShiftedGram:
 
     def add(self, parts: Sequence[Array], weights: Sequence[Floats]) -> bool:
         """Take in a block, or return False if it needs more than float64 or is not finite."""
-        rows = parts[0].shape[1]
-        tile = min(self._tile, rows)
         try:
             with np.errstate(all="raise"):
                 weight = np.prod(weights, axis=0) if weights else None
-                shifts = self._shifts(parts, weight, -(-rows // tile))
-                if not np.isfinite(shifts[0]).all():
-                    return False
-                shifted = self._shifted(parts, weight, shifts, tile)
+                if self._guess is not None and self._try(parts, weight, self._guess):
+                    return True
+                guess = _centre_and_dither(parts, weight, self._width)
+                return bool(np.isfinite(guess).all()) and self._try(parts, weight, guess)
         except FloatingPointError:
             return False
+
+    def _try(self, parts: Sequence[Array], weight: Floats | None, guess: Floats) -> bool:
+        rows, self._guess = parts[0].shape[1], None
+        run = TILE if self._width <= 100 else 128 if self._width <= 500 else 32
+        tile = min(tile_rows(self._width), -(-rows // run) * run)
+        tile = -(-rows // (-(-rows // tile) * run)) * run  # evened out, to need little padding
+        self._draw = (self._draw + math.pi) % 1
+        dither = (_scattered(-(-rows // tile) * tile // run) - self._draw)[:, None] * guess[1]
+        shifts = guess[0] + dither
+        shifted = self._shifted(parts, weight, shifts, run)
         with np.errstate(all="ignore"):
-            gram = _undithered(tile_grams(tiled(shifted, tile)), shifts - shifts[0])
+            grams = tile_grams(tiled(shifted, tile))
+            runs = tiled(shifted, run)
+            firsts = grams[:, 0] if run == tile else (runs @ runs[:, 0, :, None])[..., 0]
+            gram = _undithered(grams, firsts, shifts - shifts[0])
+            del grams
             squares = gram.diagonal()
-            tiny = squares < 1e-250
-            if not (squares < 1e250).all() or (tiny.any() and shifted[tiny].any()):
+            if not squares.max() < 1e250 or (
+                squares.min() < 1e-250 and shifted[squares < 1e-250].any()
+            ):
                 return False
-            inner, noise = gram[1:, 1:], relative_noise(len(shifts))
-            scatter = self._scatter + (inner - np.outer(gram[0, 1:] / gram[0, 0], gram[0, 1:]))
+            inner, noise = gram[1:, 1:], relative_noise(rows, run)
+            offsets = gram[0, 1:, None] / gram[0, 0] * gram[0, 1:]
+            scatter = self._scatter + (inner - offsets)
             if not self._harmless(scatter * (rows / (self._rows + rows)), squares[1:], noise, rows):
                 return False
             high = self._high + inner
@@ -73,6 +91,10 @@ class ShiftedGram:
         self._high, self._scatter = high, scatter
         self._rows += rows
         self._edges.append(np.array([shifts[0], gram[0], noise * squares]))
+        if (4 * offsets.diagonal() <= squares[1:]).all():
+            # The sample may have missed all the variation of a sparse column.
+            self._guess = np.array([guess[0], _DITHER * np.sqrt(squares / gram[0, 0])])
+            self._guess[1, 0] = 0
         return True
 
     def total(self) -> tuple[Exact, Exact]:
@@ -89,40 +111,23 @@ class ShiftedGram:
         mantissa, exponent = np.frexp(noise)
         return gram, Exact.of(mantissa**2, 2 * exponent).sum(axis=0)
 
-    def _shifts(self, parts: Sequence[Array], weight: Floats | None, tiles: int) -> Floats:
-        """(tiles, width): a sample's mean, dithered. A constant column gets its very value."""
-        rows = parts[0].shape[1]
-        picks = (np.arange(max(32, self._width)) * _GOLDEN % 1 * rows).astype(np.intp)
-        sample = np.concatenate([part[:, picks] for part in parts], dtype=np.float64)
-        share = np.ones(len(picks)) if weight is None else weight[picks]
-        share /= share.sum()
-        deviation = sample - sample[:, :1]
-        self._draw += tiles
-        dither = _DITHER * np.sin(self._draw + np.arange(tiles))
-        shifts = np.zeros((tiles, self._width))
-        shifts[:, 1:] = sample[:, 0] + deviation @ share + np.outer(dither, abs(deviation) @ share)
-        return shifts
-
     def _shifted(
-        self, parts: Sequence[Array], weight: Floats | None, shifts: Floats, tile: int
+        self, parts: Sequence[Array], weight: Floats | None, shifts: Floats, run: int
     ) -> Floats:
-        """√w·(z - shift) in the reused buffer, padded with zeros to whole tiles."""
-        rows, padded = parts[0].shape[1], len(shifts) * tile
-        if self._buffer.shape[1] < padded:
-            # Columns a power of two apart would compete for the same cache lines.
-            self._buffer = np.empty((self._width, padded + 8))
-        out = self._buffer[:, :padded]
-        whole = rows // tile
-        body = out[:, : whole * tile].reshape(self._width, whole, tile)
-        by_tile, tail = shifts.T[:, :whole, None], slice(whole * tile, rows)
-        np.setbufsize(TILE)  # stops numpy copying tiles into longer runs; errstate restores it
+        """√w·(z - shift) in the reused buffer, padded with zeros to a run for each shift."""
+        rows = parts[0].shape[1]
+        out = self._scratch.matrix("block", self._width, len(shifts) * run)
+        whole = rows // run
+        body = out[:, : whole * run].reshape(self._width, whole, run)
+        by_run, tail = shifts.T[:, :whole, None], slice(whole * run, rows)
+        np.setbufsize(run)  # stops numpy copying runs into longer ones; errstate restores it
         start = 1
         for part in parts:
             own = slice(start, start := start + len(part))
-            source = part[:, : tail.start].reshape(len(part), whole, tile)
-            np.subtract(source, by_tile[own], out=body[own])
-            if rows < padded:
-                np.subtract(part[:, tail], shifts[-1, own, None], out=out[own, tail])
+            if tail.start < rows:
+                np.subtract(part[:, tail], shifts[whole, own, None], out=out[own, tail])
+                part = part[:, : tail.start]
+            np.subtract(part.reshape(len(part), whole, run), by_run[own], body[own])
         out[0], out[:, rows:] = 1, 0
         if weight is not None:
             out[:, :rows] *= np.sqrt(weight)
@@ -157,7 +162,28 @@ class ShiftedGram:
         return False
 
 
-def _undithered(grams: Floats, dither: Floats) -> Floats:
-    """The tiles' total, as if all had the first tile's shift. The correction is tiny."""
-    half = dither.T @ (grams[:, 0] + grams[:, 0, :1] / 2 * dither)
-    return mirrored(grams.sum(axis=0) + (half + half.T))
+@lru_cache(maxsize=16)
+def _scattered(count: int) -> Floats:
+    """Points in [0, 1) that are evenly spread, yet follow no period."""
+    return np.arange(count, dtype=np.float64) * _GOLDEN % 1
+
+
+def _centre_and_dither(parts: Sequence[Array], weight: Floats | None, width: int) -> Floats:
+    """(2, width), from a sample. A constant column gets its very value, and no dither."""
+    picks = (_scattered(max(64, width)) * parts[0].shape[1]).astype(np.intp)
+    sample = np.concatenate([np.zeros((1, len(picks))), *(part[:, picks] for part in parts)])
+    share = np.ones(len(picks)) if weight is None else weight[picks]
+    share /= share.sum()
+    deviation = sample - sample[:, :1]
+    return np.array([sample[:, 0] + deviation @ share, _DITHER * abs(deviation) @ share])
+
+
+def _undithered(grams: Floats, firsts: Floats, dither: Floats) -> Floats:
+    """The tiles' total, as if every run had the first one's shift. The correction is tiny.
+
+    `firsts` holds the first row of each run's own Gram matrix.
+    """
+    half = dither.T @ (firsts + firsts[:, :1] / 2 * dither)
+    half += half.T
+    half += grams.sum(axis=0)
+    return mirrored(half)

@@ -5,19 +5,22 @@ slices are exact in float64, and so are their sums over a tile of rows (after Oz
 gets only the slices that it needs: one for small integers, about three for float64.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from streamfit.arithmetic import Array, Floats
-from streamfit.arithmetic.blas import TILE, mirrored, tile_grams, tiled
-from streamfit.arithmetic.exact import BITS, Exact
+from streamfit.arithmetic.blas import TILE, mirrored, tile_grams, tile_rows, tiled
+from streamfit.arithmetic.exact import BITS, EXACT_TERMS, Exact
+from streamfit.arithmetic.scratch import Scratch
 
 _BASE = 2.0**BITS
 _STEP_VALUES = 200_000  # sliced at a time, so that the slices stay in cache
-_MOST_STEP_ROWS = 8 * TILE  # keeps a step's sums inside int64 at any depth
+_MOST_STEP_ROWS = 8192  # keeps a step's sums inside int64 at any depth
 _PANEL = 1024  # slices multiplied at a time, which bounds the product's size
+_SLACK = 4  # bits by which a grid may be too coarse before a new one pays
 
 
 class _Slices(NamedTuple):
@@ -29,93 +32,104 @@ class _Slices(NamedTuple):
 
 
 class SlicedGram:
-    """Computes exact Gram matrices, and keeps its buffer between calls."""
+    """The exact sums of the blocks it is given. Index 0 is the column of ones."""
 
-    def __init__(self) -> None:
-        self._buffer = np.empty(0)
+    def __init__(self, width: int, scratch: Scratch) -> None:
+        self._width, self._scratch = width, scratch
+        self._unit = np.empty(0, np.int32)  # the grid: exponents of the columns, then the weights
+        self._layers = np.zeros((0, width, width), np.int64)  # the sums on that grid
+        self._settled: Exact | None = None  # the sums on earlier grids
 
-    def __call__(self, parts: Sequence[Array], weights: Sequence[Floats]) -> Exact | None:
-        """Σ w·z zᵀ for z = (1, parts) and w the product of `weights`; None if not finite."""
-        ones = np.ones((1, parts[0].shape[1]))
-        values = np.concatenate([ones, *parts, *(w[None] for w in weights)], dtype=np.float64)
-        return self._gram(values, len(weights), defer=True) if np.isfinite(values).all() else None
+    def add(self, parts: Sequence[Array], weights: Sequence[Floats]) -> bool:
+        """Take in a block, or return False if it is not finite."""
+        values = self._scratch.matrix("block", self._width + len(weights), parts[0].shape[1])
+        values[0] = 1
+        np.concatenate([*parts, *(w[None] for w in weights)], out=values[1:])
+        with np.errstate(under="raise"):
+            np.setbufsize(TILE)  # stops numpy copying columns into longer runs
+            return self._add(values, defer=True)
 
-    def _gram(self, values: Floats, weights: int, *, defer: bool) -> Exact:
-        """The Gram matrix of (columns, rows), whose last `weights` columns are weights.
+    def total(self) -> Exact | None:
+        """Σ w·z zᵀ so far, for z = (1, parts) and w the product of the weights."""
+        if len(self._layers):
+            unit, weights = np.split(self._unit, [self._width])
+            layers, self._layers = self._layers, self._layers[:0].copy()
+            doubled = Exact.from_layers((k + k.T for k in layers[::-1]), 2 - len(layers))
+            del layers
+            gram = doubled.scaled(unit[:, None] + unit + (int((weights + BITS).sum()) - 1))
+            self._settled = gram if self._settled is None else self._settled + gram
+        return self._settled
 
-        With `defer`, the few rows that need more slices than the rest get a call of their own.
-        """
-        rows, width = values.shape[1], len(values) - weights
+    def _add(self, values: Floats, *, defer: bool) -> bool:
+        """With `defer`, the few rows that need more slices than the rest are taken last."""
         largest = np.maximum(values.max(axis=1), -values.min(axis=1))
+        if not np.isfinite(largest).all():
+            return False
         unit = np.frexp(largest)[1] - (BITS - 1)
-        step = min(max(_STEP_VALUES // len(values) // TILE, 2) * TILE, _MOST_STEP_ROWS)
-        layers = np.zeros((0, width, width), np.int64)
-        deferred = []
-        for start in range(0, rows, step):
+        if not len(self._layers) or ((unit > self._unit) | (unit < self._unit - _SLACK)).any():
+            self.total()
+            self._unit = unit
+        for again in self._steps(values, defer):
+            self._add(again, defer=False)
+        return True
+
+    def _steps(self, values: Floats, defer: bool) -> list[Floats]:
+        """Add the rows on the present grid, and return those that it cannot hold."""
+        step = min(
+            max(_STEP_VALUES // len(values) // EXACT_TERMS, 1) * EXACT_TERMS, _MOST_STEP_ROWS
+        )
+        deferred, refused = [], []
+        for start in range(0, values.shape[1], step):
+            rows = values[:, start : start + step]
             try:
-                slices, hard = self._cut(values[:, start : start + step], unit, defer)
+                slices, hard = self._cut(rows, defer)
             except FloatingPointError:
                 # A column spans more than float64's own range; fewer rows span less.
-                halves = np.array_split(values, 2, axis=1)
-                first, second = (self._gram(half, weights, defer=False) for half in halves)
-                return first + second
-            deferred.append(start + hard)
-            if weights:
-                plain = _Slices(*(field[slices.column < width] for field in slices))
-                layers = _accumulated(layers, _weighted(slices, width, weights), plain)
-            else:
-                layers = _accumulated(layers, slices, slices)
+                refused += [half for half in np.array_split(rows, 2, axis=1) if half.size]
+                continue
+            deferred += [rows[:, hard]] if hard.size else []
+            left = right = slices
+            if len(values) > self._width:
+                left = _weighted(slices, self._width, len(values) - self._width)
+                right = _Slices(*(field[slices.column < self._width] for field in slices))
+            self._layers = _accumulated(self._layers, left, right)
+        return refused + (self._steps(np.hstack(deferred), defer=False) if deferred else [])
 
-        top = int(unit[width:].sum()) + BITS * weights
-        doubled = Exact.from_layers((layer + layer.T for layer in layers[::-1]), 1 - len(layers))
-        gram = doubled.scaled(unit[:width, None] + unit[:width] + (top - 1))
-        if (hard := np.concatenate(deferred)).size:
-            gram += self._gram(values.take(hard, axis=1), weights, defer=False)
-        return gram
-
-    def _cut(self, values: Floats, unit: Array, defer: bool) -> tuple[_Slices, Array]:
+    def _cut(self, values: Floats, defer: bool) -> tuple[_Slices, Array]:
         """The slices of values / 2^unit, padded to whole tiles, and the rows left out of them."""
         width, rows = values.shape
         padded = rows if rows < TILE else -(-rows // TILE) * TILE
-        stack = self._reserved(width, padded)
-        with np.errstate(under="raise"):
-            if abs(unit).max() < 1000:
-                np.multiply(values, np.ldexp(1.0, -unit)[:, None], out=stack[:width, :rows])
-            else:
-                np.ldexp(values, -unit[:, None], out=stack[:width, :rows])
-        stack[:width, rows:] = 0
+        rest = self._scratch.matrix("rest", width, padded)
+        if abs(self._unit).max() < 1000:
+            np.multiply(values, np.ldexp(1.0, -self._unit)[:, None], out=rest[:, :rows])
+        else:
+            np.ldexp(values, -self._unit[:, None], out=rest[:, :rows])
+        rest[:, rows:] = 0
 
-        # What is left of the live columns always lies right after the slices cut so far.
         live, done, hard = np.arange(width), 0, np.empty(0, np.intp)
         columns = []
-        while live.size:
-            stack = self._reserved(done + 2 * live.size, padded)
-            piece, rest = stack[done : done + live.size], stack[done + live.size :]
-            np.copyto(rest, piece)
-            np.rint(rest, out=piece)
+        while True:
+            stack = self._scratch.matrix("slices", done + live.size, padded)
+            piece = np.rint(rest, out=stack[done:])
             unfinished = rest != piece
             columns.append(live)
-            done += live.size
+            done = len(stack)
             going = np.flatnonzero(unfinished.any(axis=1))
-            live = live[going]
-            if defer and live.size:
-                late = unfinished.any(axis=0)
-                if np.count_nonzero(late) < padded * (1 - (done / (done + live.size)) ** 2) / 2:
-                    hard = np.flatnonzero(late)
-                    stack[:done, hard] = 0
+            if not going.size:
+                break
+            # Another slice costs every row; starting again costs only the unfinished ones.
+            worthwhile = padded * (1 - (done / (done + going.size)) ** 2) / 2
+            if defer and np.count_nonzero(unfinished[going[-1]]) < worthwhile:
+                late = np.flatnonzero(unfinished.any(axis=0))
+                if late.size < worthwhile:
+                    stack[:, late], hard = 0, late
                     break
             rest -= piece
-            if live.size < len(rest):
-                rest[: live.size] = rest[going]
-            rest[: live.size] *= _BASE
+            adjacent = going[-1] - going[0] < going.size
+            live, rest = live[going], rest[slice(going[0], going[-1] + 1) if adjacent else going]
+            rest *= _BASE
         level = np.repeat(np.arange(len(columns)), [len(live) for live in columns])
-        return _Slices(stack[:done], np.concatenate(columns), level), hard
-
-    def _reserved(self, count: int, rows: int) -> Floats:
-        """The buffer as (count, rows). What it held stays in place."""
-        if self._buffer.size < count * rows:
-            self._buffer = np.concatenate([self._buffer, np.empty(count * rows)])
-        return self._buffer[: count * rows].reshape(count, rows)
+        return _Slices(stack, np.concatenate(columns), level), hard
 
 
 def _weighted(slices: _Slices, width: int, weights: int) -> _Slices:
@@ -139,17 +153,19 @@ def _weighted(slices: _Slices, width: int, weights: int) -> _Slices:
 
 
 def _accumulated(layers: Array, left: _Slices, right: _Slices) -> Array:
-    """`layers` plus left · rightᵀ, where layer k holds the multiples of 2^(-22k).
+    """`layers` plus left · rightᵀ, where layer k holds the multiples of 2^(22 - 22k).
 
+    Layer 0 only takes carries, so it has room for 2⁴⁰ rows.
     Only layer + layerᵀ is meant: a symmetric product adds its upper panels twice.
     """
     width = layers.shape[1]
-    depth = left.level.max(initial=0) + right.level.max() + 1
+    depth = left.level.max(initial=0) + right.level.max() + 2
     if depth > len(layers):
         layers = np.concatenate([layers, np.zeros((depth - len(layers), width, width), np.int64)])
-    tile = min(TILE, left.values.shape[1])
+    rows = left.values.shape[1]
+    tile = math.gcd(rows, min(tile_rows(len(left.values)), EXACT_TERMS)) if rows > TILE else rows
     row_index = (left.level * width + left.column) * width
-    column_index = right.level * width * width + right.column
+    column_index = (right.level + 1) * width * width + right.column
     for a in _panels(left.column):
         for b in _panels(right.column):
             if left is right and b.start < a.start:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from streamfit.accumulators.gram import Sums
 from streamfit.api.model import Model
 from streamfit.arithmetic import Floats, blas
+from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.terms import Design, named_columns, resolve
 from streamfit.errors import DataError, UsageError
-from streamfit.execution.scan import Scan, affordable_threads
+from streamfit.execution.scan import affordable_threads
 from streamfit.models import linear, summing
 from streamfit.models.result import Provenance
 from streamfit.options import ModelOptions, ReadOptions, RunOptions, check_names, parse
@@ -45,16 +45,17 @@ class Accumulator:
             self._request = summing.fitting_request(design, self._options, source.schema)
         self._updates += 1
         if not source.files and source.size is not None and source.size <= self._request.batch_rows:
-            self._summer = self._summer or summing.Summer(design, self._options, self._updates)
+            self._summer = self._summer or summing.Summer(
+                design, self._options, Scratch(), self._updates
+            )
             self._design = design
             with blas.one_thread():
                 for split in source.splits(self._request):
                     for batch in split():  # there is one at most
                         self._summer.add(batch)
         else:
-            scan = Scan(source, self._request, self._run, summing.need(design))
-            work = partial(summing.sum_split, design, self._options, seed=self._updates)
-            self._include(scan.reduce(work))
+            arguments = design, self._options, source, self._request, self._run, self._updates
+            self._include(summing.sums(*arguments))
             self._design = design
         return self
 

@@ -119,7 +119,7 @@ class Model:
         return prediction.tables(self._result, source, wanted, parse(RunOptions, options))
 
     def score(self, data: Any, **options: Any) -> Any:
-        """A dict of n, rows_dropped, rmse, mae and r_squared; a list of them for several targets."""
+        """A dict of n, rows_dropped, rmse, mae and r_squared; a list for several targets."""
         from streamfit.models import scoring
 
         check_names(options, ReadOptions, RunOptions)

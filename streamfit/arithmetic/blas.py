@@ -3,18 +3,18 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from streamfit.arithmetic import Array, Floats
+from streamfit.arithmetic import Array, Floats, Mask
 
-TILE = 1024
-# With AVX-512, OpenBLAS multiplies up to a million scalars without first repacking them.
-_UNPACKED_SIZE = 1_000_000
+TILE = 512
+# With AVX-512, OpenBLAS multiplies small matrices without first repacking them.
 _UNPACKED_CORES = {"SkylakeX", "Cooperlake", "SapphireRapids"}
-_STRIP = 12
+_STRIP = 8
+_MOST_UNPACKED_WIDTH = 100
 
 _lock = threading.Lock()
 _holders = 0
@@ -51,7 +51,12 @@ def one_thread() -> Iterator[None]:
                 _limit.close()
 
 
-def tiled(columns: Floats, tile: int = TILE) -> Floats:
+def tile_rows(width: int) -> int:
+    """Narrow tiles stay in cache. Wide ones are longer, to outweigh their Grams."""
+    return TILE if width <= _MOST_UNPACKED_WIDTH else 4 * TILE * -(-width // 512)
+
+
+def tiled(columns: Floats, tile: int) -> Floats:
     """A view of (width, tiles · tile) as (tiles, width, tile)."""
     return columns.reshape(len(columns), -1, tile).swapaxes(0, 1)
 
@@ -59,7 +64,7 @@ def tiled(columns: Floats, tile: int = TILE) -> Floats:
 def tile_grams(tiles: Floats) -> Floats:
     """Z Zᵀ for each Z in (tiles, width, rows), right in the upper triangle only."""
     count, width, rows = tiles.shape
-    if _STRIP * width * rows > _UNPACKED_SIZE or width < 2 or not _multiplies_unpacked():
+    if not (1 < width <= _MOST_UNPACKED_WIDTH and rows <= TILE and _multiplies_unpacked()):
         return tiles @ tiles.swapaxes(1, 2)
     # Unpacked products of narrow strips take half the time of one syrk. numpy calls syrk when
     # both sides are the same view, so there are two strips or more, and each later one starts
@@ -74,4 +79,9 @@ def tile_grams(tiles: Floats) -> Floats:
 
 def mirrored(upper: Array) -> Array:
     """The symmetric matrix that has this upper triangle."""
-    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
+    return np.where(_lower_triangle(len(upper)), upper.T, upper)
+
+
+@lru_cache(maxsize=4)
+def _lower_triangle(size: int) -> Mask:
+    return np.tri(size, dtype=bool)

@@ -29,10 +29,12 @@ class Exact:
     __slots__ = ("digits", "low")
 
     def __init__(self, digits: Array, low: int) -> None:
-        used = np.flatnonzero(digits.reshape(len(digits), -1).any(axis=1))
-        first, last = (int(used[0]), int(used[-1])) if used.size else (0, 0)
-        self.digits = digits[first : last + 1]
-        self.low = low + first if used.size else 0
+        while len(digits) > 1 and not digits[-1].any():
+            digits = digits[:-1]
+        while len(digits) > 1 and not digits[0].any():
+            digits, low = digits[1:], low + 1
+        self.digits: Array = digits
+        self.low: int = low if len(digits) > 1 or digits.any() else 0
 
     @classmethod
     def zeros(cls, *shape: int) -> Exact:

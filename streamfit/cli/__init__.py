@@ -4,37 +4,50 @@ import gc
 import os
 import signal
 import sys
+import threading
 from contextlib import suppress
 from typing import NoReturn
 
+from streamfit import files
 
-def run() -> NoReturn:
+
+def run() -> None:
     """The process around the commands, set up for one short, heavy job."""
     # BLAS is held to one thread anyway, and its idle threads would spin while numpy loads.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # Imports make many objects and no garbage.
-    gc.set_threshold(200_000)
-    signal.signal(signal.SIGTERM, _terminate)
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    # Python hears a signal only in the main thread, between calls. One BLAS call or one read of
+    # a pipe can take long, so the main thread does nothing but listen.
+    job = threading.Thread(target=_job)
+    job.start()
+    while job.is_alive():
+        job.join(0.2)
+
+
+def _job() -> NoReturn:
+    status = 1
     try:
         from streamfit.cli.commands import main
 
         status = main(sys.argv[1:])
         sys.stdout.flush()
-    except KeyboardInterrupt as stop:
-        print("\nInterrupted.", file=sys.stderr)
-        status = 128 + (stop.args[0] if stop.args else signal.SIGINT)
     except BrokenPipeError:
         status = 141  # what a shell reports when the reader has left
     except OSError as error:
-        print(f"error: {error.filename or 'standard output'}: {error.strerror}.", file=sys.stderr)
         status = 1
-    sys.stderr.flush()
-    # Outputs are closed by now. A normal exit would wait for threads that are deep in BLAS.
-    os._exit(status)
+        print(f"error: {error.filename or 'standard output'}: {error.strerror}.", file=sys.stderr)
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+    finally:
+        os._exit(status)  # outputs are closed by now, and tearing down the libraries is slow
 
 
-def _terminate(number: int, _: object) -> NoReturn:
-    raise KeyboardInterrupt(number)
+def _stop(number: int, _: object) -> NoReturn:
+    files.abandon_outputs()
+    os.write(2, b"\nInterrupted.\n")
+    os._exit(128 + number)

@@ -157,8 +157,6 @@ def main(arguments: Sequence[str]) -> int:
     """Run a command line, and give its exit status."""
     try:
         cli.main(arguments, "streamfit", standalone_mode=False)
-    except click.Abort as abort:
-        raise abort.__cause__ or abort from None
     except click.ClickException as error:
         error.show()
         return error.exit_code

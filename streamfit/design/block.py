@@ -80,6 +80,8 @@ def block(design: Design, batch: Batch, *, drop: bool, screen: bool) -> Block:
 
 def cut(parts: Sequence[Array], count: int) -> tuple[list[Array], list[Floats]]:
     """The parts that hold the first `count` columns, and each later column as float64."""
+    if sum(map(len, parts)) == count:
+        return list(parts), []
     first: list[Array] = []
     rest: list[Floats] = []
     for part in parts:
@@ -94,7 +96,8 @@ def cut(parts: Sequence[Array], count: int) -> tuple[list[Array], list[Floats]]:
 
 def complete(batch: Batch, names: Sequence[str], *, drop: bool) -> tuple[Mask, dict[str, int]]:
     """Which rows have every value, and how many values each column lacks. Infinity is an error."""
-    used, missing, start = np.ones(batch.rows, bool), {}, 0
+    missing: dict[str, int] = {}
+    used, start = np.ones(batch.rows, bool), 0
     for part in batch.numbers:
         own, start = names[start : start + len(part)], start + len(part)
         if part.dtype.kind != "f" or (finite := np.isfinite(part)).all():

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from streamfit.errors import DataError, UsageError
 from streamfit.options import ModelOptions
@@ -19,15 +20,15 @@ class Design:
     frequency: str | None
     left_out: dict[str, str] = field(default_factory=dict, compare=False)  # column: reason
 
-    @property
+    @cached_property
     def terms(self) -> tuple[str, ...]:
         return (INTERCEPT,) * self.intercept + self.predictors
 
-    @property
+    @cached_property
     def weight_columns(self) -> tuple[str, ...]:
         return tuple(name for name in (self.weights, self.frequency) if name is not None)
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The columns to read, in the order that `block` expects."""
         return self.predictors + self.targets + self.weight_columns

@@ -1,5 +1,6 @@
 """A progress bar with rate and time left, on a terminal only."""
 
+import os
 import sys
 import threading
 import time
@@ -33,7 +34,8 @@ class Progress:
                 initial=self._done,
                 bar_format=known if self._total else "{desc}",
                 leave=False,
-                dynamic_ncols=True,
+                ncols=(os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1,
+                nrows=24,
                 miniters=0,
             )
         rows, rate = (tqdm.format_sizeof(n) for n in (self._rows, self._rows / elapsed))

@@ -9,6 +9,7 @@ from operator import add
 from typing import NamedTuple, TypeVar
 
 from streamfit.arithmetic import blas
+from streamfit.arithmetic.scratch import keep_freed_memory
 from streamfit.errors import DataError, sized
 from streamfit.execution import threads
 from streamfit.execution.progress import Progress
@@ -51,7 +52,9 @@ class Scan:
                     raise InterruptedError
                 progress.advance(batch.share, batch.rows)
                 yield batch
+                del batch
 
+        keep_freed_memory()
         splits = enumerate(self.source.splits(self._request))
         tasks = (partial(work, number, watched(split)) for number, split in splits)
         with blas.one_thread(), closing(progress):

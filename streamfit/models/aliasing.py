@@ -24,7 +24,7 @@ def dependencies(
     # 1/reach[k, j] is the length of term k's residual on the other kept terms up to j.
     reach = np.sqrt(np.cumsum((basis * kept) ** 2, axis=1))
     found = []
-    for term in np.flatnonzero(~kept):
+    for term in np.flatnonzero(~kept).tolist():
         times = -basis[:term, term] / basis[term, term]
         slack = tolerance[term] + tolerance[:term] @ abs(times)
         shares = abs(times)  # the columns have nearly unit length
@@ -33,7 +33,7 @@ def dependencies(
             needed |= shares >= shares.max() / 2
         with np.errstate(all="ignore"):
             times = np.ldexp(times, exponent[term] - exponent[:term])
-        equals = {terms[at]: float(times[at]) for at in np.flatnonzero(needed & kept[:term])}
+        equals = {terms[at]: float(times[at]) for at in np.flatnonzero(needed).tolist()}
         found.append(Alias(terms[term], equals))
     return found
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from fractions import Fraction
-from functools import partial
 
 import numpy as np
 
@@ -27,13 +26,13 @@ _NO_ROUNDING = 2.0**-47  # for the intercept; the rank check's own rounding is b
 
 def fit(source: Source, options: ModelOptions, run: RunOptions) -> Result:
     design = resolve(options, source.schema)
-    scan = summing.scan(design, options, source, run)
+    wanted = summing.fitting_request(design, options, source.schema)
     origin = Provenance(list(source.files), list(source.notes), passes=1)
-    sums = scan.reduce(partial(summing.sum_split, design, options))
+    sums = summing.sums(design, options, source, wanted, run)
     result = finish(design, options, sums, origin, source.name)
     if source.repeatable and min(e.digits for e in result.equations) < PROMISED_DIGITS:
         # Each block is judged before the later rows are seen, so rarely the whole falls short.
-        sums = scan.reduce(partial(summing.sum_split, design, replace(options, precision="exact")))
+        sums = summing.sums(design, replace(options, precision="exact"), source, wanted, run)
         result = finish(design, options, sums, origin._replace(passes=2), source.name)
     return result
 

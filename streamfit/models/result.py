@@ -29,7 +29,7 @@ class Equation(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """What the targets share. Over the kept terms, (XᵀWX)⁻¹ = F Fᵀ with F = 2^-exponent · factor."""
+    """What the targets share. For the kept terms (XᵀWX)⁻¹ = F Fᵀ with F = 2^-exponent · factor."""
 
     kept: Mask
     factor: Floats

@@ -49,7 +49,9 @@ def save(result: Result, path: str) -> None:
 
 def load(path: str) -> Result:
     with archive.read(path) as (document, arrays):
-        columns = {k: tuple(v) if isinstance(v, list) else v for k, v in document["design"].items()}
+        columns: Any = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in document["design"].items()
+        }
         design = Design(**columns)
         terms, width = len(design.terms), 1 + len(design.predictors) + len(design.targets)
         aliased = [Alias(term, _floats(equals)) for term, equals in document["aliased"].items()]

@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from streamfit.accumulators.gram import GramAccumulator, Sums
+from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.block import block
 from streamfit.design.terms import Design
 from streamfit.errors import DataError
@@ -37,8 +38,8 @@ def score(result: Result, source: Source, run: RunOptions) -> list[Score]:
     )
     errors = Design(tuple(f"residual of {t}" for t in targets), targets, True, weights, frequency)
 
-    def work(_: int, batches: Iterator[Batch]) -> Sums:
-        accumulator = GramAccumulator(len(targets), len(targets), exact=True)
+    def work(number: int, batches: Iterator[Batch]) -> Sums:
+        accumulator = GramAccumulator(len(targets), len(targets), exact=True, scratch=Scratch())
         for batch in batches:
             _, predicted, observed, columns = predictor.evaluate(batch)
             parts = [abs(observed - predicted), observed, *(w[None] for w in columns.values())]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from streamfit.accumulators.gram import GramAccumulator, Sums, block_rows
+from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.block import block
 from streamfit.design.terms import Design
 from streamfit.errors import counted
@@ -17,13 +18,14 @@ _SPLIT_VALUES = 1 << 22
 class Summer:
     """Feeds one stream of batches to an accumulator."""
 
-    def __init__(self, design: Design, options: ModelOptions, seed: int = 0) -> None:
+    def __init__(self, design: Design, options: ModelOptions, scratch: Scratch, seed: int) -> None:
         self._block = partial(block, design, drop=options.missing == "drop")
         self._screen = False
         self.accumulator = GramAccumulator(
             len(design.predictors),
             len(design.targets),
             exact=options.precision == "exact",
+            scratch=scratch,
             seed=seed,
         )
 
@@ -36,11 +38,17 @@ class Summer:
 
 
 def sum_split(
-    design: Design, options: ModelOptions, number: int, batches: Iterable[Batch], seed: int = 0
+    design: Design,
+    options: ModelOptions,
+    scratch: Scratch,
+    seed: int,
+    number: int,
+    batches: Iterable[Batch],
 ) -> Sums:
-    summer = Summer(design, options, seed=(number << 24) + seed)
+    summer = Summer(design, options, scratch, seed=(number << 24) + seed)
     for batch in batches:
         summer.add(batch)
+        del batch  # so that the next one can reuse its memory, which is still in cache
     return summer.accumulator.sums()
 
 
@@ -62,5 +70,14 @@ def need(design: Design) -> Need:
     return Need(what, 60 * width**2, 120 * width**2 + 3 * block_bytes)
 
 
-def scan(design: Design, options: ModelOptions, source: Source, run: RunOptions) -> Scan:
-    return Scan(source, fitting_request(design, options, source.schema), run, need(design))
+def sums(
+    design: Design,
+    options: ModelOptions,
+    source: Source,
+    wanted: Request,
+    run: RunOptions,
+    seed: int = 0,
+) -> Sums:
+    """One pass."""
+    work = partial(sum_split, design, options, Scratch(), seed)
+    return Scan(source, wanted, run, need(design)).reduce(work)

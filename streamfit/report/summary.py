@@ -29,7 +29,8 @@ def summary(model: Mapping[str, Any]) -> str:
         f"R²{'' if model['centred'] else ' (uncentred)'} {number(model['r_squared'])}, "
         f"adjusted {number(model['adj_r_squared'])}",
         f"residual SD {number(model['residual_sd'])} on {model['df_resid']:,} df",
-        f"F({df_model}, {model['df_resid']}) {number(model['f_statistic'])}, p {_p(model['f_p_value'])}",
+        f"F({df_model}, {model['df_resid']}) {number(model['f_statistic'])}, "
+        f"p {_p(model['f_p_value'])}",
         f"log-likelihood {number(model['log_likelihood'], 7)}, "
         f"AIC {number(model['aic'], 7)}, BIC {number(model['bic'], 7)}",
         f"condition number {number(model['condition_number'], 3)}, "

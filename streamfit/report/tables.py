@@ -12,6 +12,7 @@ from streamfit import files
 from streamfit.errors import DataError, UsageError
 from streamfit.report.record import TERM_FIELDS
 from streamfit.sources import arrow
+from streamfit.sources.base import Kind
 
 _GROUP_ROWS = 1 << 18
 # A spreadsheet would run a cell that starts like this, unless the cell is a number.
@@ -64,7 +65,7 @@ def write_csv(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
 
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if arrow.kind_of(column.type) is not arrow.Kind.TEXT:
+    if arrow.kind_of(column.type) is not Kind.TEXT:
         return column
     import pyarrow.compute as pc
 

@@ -6,6 +6,7 @@ scalars all import pandas, which takes longer than many fits.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,9 @@ from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.errors import DataError
 from streamfit.sources.base import Batch, Column, Kind, Request, Schema
 
-Values = pa.Array | pa.ChunkedArray
+Values: TypeAlias = pa.Array | pa.ChunkedArray
+_VIEWABLE = (pa.FloatingPointArray, pa.IntegerArray)
+_EVEN_ROWS = 512
 _PER_DAY = {"s": 86400, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
 
 
@@ -77,6 +80,13 @@ def numbers(values: Values) -> Array:
     return np.where(_bits(values, 0), result, np.nan) if values.null_count else result
 
 
+def cast(values: Values, type: pa.DataType) -> Values:
+    """As `values.cast`, which would spend 30 ms on importing all of pyarrow.compute."""
+    from pyarrow._compute import CastOptions, call_function
+
+    return call_function("cast", [values], CastOptions.safe(type))
+
+
 def view(values: pa.Array, dtype: str) -> Array:
     """The data buffer of a fixed-width array. Entries under nulls are arbitrary."""
     return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * int(dtype[1:]))
@@ -125,17 +135,33 @@ def batches(
     A numpy entry is (columns, rows), and may stand for several of the numbers.
     """
     first = len(columns) - len(request.verbatim)
-    for start in range(0, rows, request.batch_rows):
-        own = slice(start, min(start + request.batch_rows, rows))
-        parts = [
-            column[:, own]
-            if isinstance(column, np.ndarray)
-            else numbers(column if rows <= request.batch_rows else column[own])[None]
-            for column in columns[:first]
-        ]
+    if not rows:
+        return
+    # A short last batch would have to wait for more rows, at the cost of a copy.
+    step = request.batch_rows
+    if rows > step >= _EVEN_ROWS:
+        step = min(-(-rows // (-(-rows // step) * _EVEN_ROWS)) * _EVEN_ROWS, step)
+    held = [c if isinstance(c, np.ndarray) else _unwrapped(c) for c in columns[:first]]
+    for start in range(0, rows, step):
+        own = slice(start, min(start + step, rows))
+        parts = (
+            held
+            if rows <= step
+            else [c[:, own] if isinstance(c, np.ndarray) else c[own] for c in held]
+        )
+        parts = [c if isinstance(c, np.ndarray) else numbers(c)[None] for c in parts]
         verbatim = [_chunked(column[own]) for column in columns[first:]]
         count = own.stop - start
         yield Batch(count, parts, verbatim, offset(place, start), share * count / rows)
+
+
+def _unwrapped(values: Values) -> Values | Array:
+    """A numpy view if the column allows one; if not, it is converted a batch at a time."""
+    if type(values) is pa.ChunkedArray and values.num_chunks == 1:
+        values = values.chunk(0)
+    if isinstance(values, _VIEWABLE) and not values.null_count:
+        return np.from_dlpack(values)[None]
+    return values
 
 
 def _chunked(values: Values) -> pa.ChunkedArray:

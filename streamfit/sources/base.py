@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -84,7 +85,14 @@ class Schema:
 
     def __init__(self, where: str, columns: Sequence[Column], targets: Sequence[str] = ()) -> None:
         self.where, self.columns = where, columns
+        self._found: dict[Request, tuple[list[int], list[int]]] = {}
         self.targets = targets  # the y of a pair (X, y), which the user need not name
+
+    def elsewhere(self, where: str) -> Schema:
+        """The schema of another file with the same columns. It shares what has been looked up."""
+        other = copy(self)
+        other.where = where
+        return other
 
     @cached_property
     def _exact(self) -> dict[str, list[int]]:
@@ -126,11 +134,16 @@ class Schema:
 
     def positions(self, request: Request) -> tuple[list[int], list[int]]:
         """Of the request's numbers, and of its verbatim columns."""
-        if request.only is not None:
-            for column in self.columns:
-                if column.kind is Kind.NUMBER and column.name not in request.only:
-                    self._check_extra(column.name, request.only)
-        return list(map(self.position, request.numbers)), list(map(self.position, request.verbatim))
+        if request not in self._found:
+            for column in self.columns if request.only is not None else ():
+                if column.kind is Kind.NUMBER and column.name not in (request.only or ()):
+                    self._check_extra(column.name, request.only or frozenset())
+            numbers, verbatim = (
+                map(self.position, request.numbers),
+                map(self.position, request.verbatim),
+            )
+            self._found[request] = list(numbers), list(verbatim)
+        return self._found[request]
 
     def _check_extra(self, name: str, known: frozenset[str]) -> None:
         if not is_index(name) and folded(name) not in map(folded, known):

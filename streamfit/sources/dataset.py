@@ -25,6 +25,9 @@ class Reader(Protocol):
 
 
 class Dataset:
+    files: Sequence[File]
+    notes: Sequence[str]
+
     def __init__(self, patterns: Sequence[str], options: ReadOptions, wanted: Sequence[str]):
         self._options, self._wanted = options, wanted
         self.files, self.notes = files.find(patterns)

@@ -216,8 +216,8 @@ def _matrix(values: Any, prefix: str) -> list[_Held]:
 def _unmasked(values: Any) -> Array:
     if _is(values, "numpy.ma", "MaskedArray"):
         return np.where(np.ma.getmaskarray(values), np.nan, values.data)
-    values = np.asarray(values)
-    return values.astype(np.float64) if values.itemsize > 8 and values.dtype.kind == "f" else values
+    array = np.asarray(values)
+    return array.astype(np.float64) if array.itemsize > 8 and array.dtype.kind == "f" else array
 
 
 def _as_arrow(held: _Held) -> arrow.Values:

@@ -1,15 +1,17 @@
 """Parquet files. A split is a run of row groups."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 import pyarrow as pa
 
 # pyarrow.parquet wraps this class, and also loads three cloud SDKs: 20 ms and 18 MB a run.
 from pyarrow._parquet import ParquetReader
 
+from streamfit.arithmetic.scratch import Scratch
 from streamfit.errors import DataError
 from streamfit.files import File
 from streamfit.sources import arrow
@@ -20,37 +22,51 @@ from streamfit.sources.base import Batch, Request, Schema, Split
 _STREAMING_BYTES = 4_000_000
 _WHOLE_ROWS = 1 << 18
 _WHOLE_VALUES = 1 << 18  # read in one call
+_DOUBLE = {pa.float64()}
+_TINY_FILE = 1 << 20
 
 
 class ParquetFile:
+    schema: Schema
+    _leaves: list[range]  # the Parquet columns of each field
+    _metadata: Any
+
     def __init__(self, file: File, like: "ParquetFile | None") -> None:
         self._file, self._metadata = file, None
+        self._scratch: Scratch = like._scratch if like else Scratch()
+        self._spare: list[ParquetReader] = []
         with self._opened() as reader:
-            self._metadata = reader.metadata
-            if like is not None and self._metadata.schema.equals(like._metadata.schema):
-                self._types, self._leaves = like._types, like._leaves
-                self.schema = Schema(file.name, like.schema.columns)
+            self._metadata, self._types = reader.metadata, reader.schema_arrow
+            if like is not None and self._types.equals(like._types):
+                self.schema, self._leaves = like.schema.elsewhere(file.name), like._leaves
                 return
-            self._types = reader.schema_arrow
             self.schema = arrow.schema_of(file.name, self._types)
             counts = [_leaf_count(type) for type in self._types.types]
-            self._leaves = [range(end - n, end) for n, end in zip(counts, accumulate(counts))]
+            self._leaves = [
+                range(end - n, end) for n, end in zip(counts, accumulate(counts), strict=True)
+            ]
 
     @contextmanager
     def _opened(self) -> Iterator[ParquetReader]:
         """A reader of one's own: one that threads share can crash the process."""
-        reader = ParquetReader()
         try:
-            with pa.OSFile(self._file.path) as handle:
+            # A tiny file is read into memory, and its first split reuses the first reader.
+            tiny = (self._file.size or 0) < _TINY_FILE
+            try:
+                reader = self._spare.pop()
+            except IndexError:
+                reader, handle = ParquetReader(), pa.OSFile(self._file.path)
                 reader.open(
-                    handle,
+                    pa.BufferReader(handle.read_buffer()) if tiny else handle,
                     metadata=self._metadata,
                     pre_buffer=False,
-                    buffer_size=1 << 16,
+                    buffer_size=0 if tiny else 1 << 16,
                     page_checksum_verification=True,
                     coerce_int96_timestamp_unit="us",
                 )
-                yield reader
+                if tiny and self._metadata is None:
+                    self._spare.append(reader)
+            yield reader
         except (pa.ArrowException, OSError, UnicodeError) as error:
             if isinstance(error, MemoryError):
                 raise
@@ -84,38 +100,58 @@ class ParquetFile:
         rows: list[int],
         starts: list[int],
     ) -> Iterator[Batch]:
-        distinct = sorted(set(positions))
-        order = list(map({position: at for at, position in enumerate(distinct)}.get, positions))
         row_size = (self._file.size or 0) / max(starts[-1], 1)
         with self._opened() as reader:
             for run in _runs(groups, rows, request.batch_rows):
                 start, stop = starts[run.start], starts[run.stop]
-                for count, columns in self._decode(reader, run, stop - start, distinct, request):
+                for count, columns in self._decode(reader, run, stop - start, positions, request):
                     place = arrow.row_place(self._file.name, start)
-                    picked = [columns[at] for at in order]
-                    yield from arrow.batches(count, picked, request, place, count * row_size)
+                    yield from arrow.batches(count, columns, request, place, count * row_size)
                     start += count
-                    del columns, picked
+                    del columns
                 if start != stop:
                     raise OSError("a row group has fewer rows than its footer says")
 
     def _decode(
         self, reader: ParquetReader, run: range, rows: int, positions: list[int], request: Request
-    ) -> Iterator[tuple[int, list[arrow.Values]]]:
-        def leaves(some: Sequence[int]) -> list[int]:
-            return [leaf for position in some for leaf in self._leaves[position]]
-
-        if rows > _WHOLE_ROWS or request.verbatim and rows > request.batch_rows:
+    ) -> Iterator[tuple[int, list[Any]]]:
+        """The row groups' columns, in one portion or several."""
+        if rows > _WHOLE_ROWS or (request.verbatim and rows > request.batch_rows):
+            leaves, order = self._selection(positions)
             size = max(request.batch_rows, 1024)
-            for batch in reader.iter_batches(size, list(run), leaves(positions), use_threads=False):
-                yield batch.num_rows, batch.columns
+            for batch in reader.iter_batches(size, list(run), leaves, use_threads=False):
+                yield batch.num_rows, list(map(batch.column, order))
+                del batch
         elif rows:
-            step = max(_WHOLE_VALUES // rows, 1)
-            columns = []
-            for first in range(0, len(positions), step):
-                some = leaves(positions[first : first + step])
-                columns += reader.read_row_groups(list(run), some, use_threads=False).columns
-            yield min(map(len, columns), default=rows), columns
+            columns = self._whole_columns(reader, run, rows, positions)
+            if (
+                rows > request.batch_rows
+                and {self._types.field(p).type for p in positions} == _DOUBLE
+            ):
+                # Arrow would round each column's memory up by a third, and could not reuse it.
+                matrix = self._scratch.matrix("row group", len(positions), rows)
+                for own, column in zip(matrix, columns, strict=True):
+                    own[:] = arrow.numbers(column)
+                yield rows, [matrix]
+            else:
+                yield rows, list(columns)
+
+    def _whole_columns(
+        self, reader: ParquetReader, run: range, rows: int, positions: list[int]
+    ) -> Iterator[arrow.Values]:
+        step = max(_WHOLE_VALUES // rows, 1)
+        for first in range(0, len(positions), step):
+            leaves, order = self._selection(positions[first : first + step])
+            table = reader.read_row_groups(list(run), leaves, use_threads=False)
+            if table.num_rows != rows:
+                raise OSError("a row group has fewer rows than its footer says")
+            yield from map(table.column, order)
+
+    def _selection(self, positions: list[int]) -> tuple[list[int], list[int]]:
+        """The Parquet columns to read, and where each position is among the fields read."""
+        index = {position: at for at, position in enumerate(sorted(set(positions)))}
+        leaves = [leaf for position in index for leaf in self._leaves[position]]
+        return leaves, [index[position] for position in positions]
 
 
 def _runs(groups: range, rows: list[int], enough: int) -> Iterator[range]:

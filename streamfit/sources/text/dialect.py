@@ -57,13 +57,13 @@ def sniff(name: str, head: bytes, options: ReadOptions, wanted: Sequence[str]) -
     names = _aligned(names, rows)
 
     sample = [
-        row for row in rows if len(row) == len(names) and row != header.cells or options.no_header
+        row for row in rows if (len(row) == len(names) and row != header.cells) or options.no_header
     ]
     missing = (*spelling.MISSING, *options.na_value)
     usual = Spelling(missing, options.decimal, point_is_usual=delimiter != ";")
     values = [Counter(row[at] for row in sample if at < len(row)) for at in range(len(names))]
     kinds, votes = zip(*(_kind(counts, usual) for counts in values), strict=True)
-    tally = sum(votes, Counter())
+    tally: Counter[str] = sum(votes, Counter())
     decimal = options.decimal or (max(".,", key=tally.__getitem__) if tally else None)
 
     def encoded(part: str) -> bytes:
@@ -126,7 +126,7 @@ def _header(
         return named, fits, len(filled) if named else 0
 
     # The search ends at the first row that looks like data: full, with a number in it.
-    leading = []
+    leading: list[tuple[tuple[int, bool, int], _Row]] = []
     for at, row in enumerate(rows):
         is_data = len(row.cells) == width and any(re.match(r"-?[0-9.,]+$", c) for c in row.cells)
         full = 2 * sum(map(bool, row.cells)) > width

@@ -1,7 +1,8 @@
 """Whole CSV records as batches.
 
-Arrow parses a piece in the fastest way that succeeds: as bare numbers, then with the markers
-of missing values, then as text that `spelling` reads. All three give the same values.
+A piece is parsed in the fastest way that succeeds: as bare numbers; by Arrow's reader, with
+quotes and the markers of missing values; or as text that `spelling` reads. All three give the
+same values.
 """
 
 import csv
@@ -17,7 +18,7 @@ import pyarrow.csv
 from streamfit.errors import DataError, counted
 from streamfit.sources import arrow
 from streamfit.sources.base import Batch, Request, Schema
-from streamfit.sources.text import spelling
+from streamfit.sources.text import bare, spelling
 from streamfit.sources.text.dialect import Dialect
 
 _BARE, _MARKED, _SPELLED = range(3)
@@ -36,16 +37,17 @@ class Parser:
     def __init__(self, schema: Schema, dialect: Dialect, request: Request) -> None:
         self._schema, self._dialect, self._request = schema, dialect, request
         self._numbers, self._verbatim = schema.positions(request)
-        self._fastest = self._way = _BARE
-        if len(dialect.spelling.missing) > len(spelling.MISSING):
-            self._fastest = self._way = _SPELLED if self._numeric_markers() else _MARKED
-        if not self._numbers or set(self._numbers) & set(self._verbatim):
-            self._fastest = self._way = _SPELLED
+        spelled = dialect.spelling
+        self._fastest = _BARE
+        if self._verbatim or (spelled.decimal or ("." if spelled.point_is_usual else "")) != ".":
+            self._fastest = _MARKED
+        # A marker such as -999 must be compared as text.
+        numeric_marker = any(map(spelling.marks, spelled.missing[len(spelling.MISSING) :]))
+        if numeric_marker or not self._numbers or set(self._numbers) & set(self._verbatim):
+            self._fastest = _SPELLED
+        self._way = self._fastest
         self._pieces = 0
         self._names = list(map(str, range(len(schema.columns))))
-
-    def _numeric_markers(self) -> bool:
-        return any(map(spelling.marks, self._dialect.spelling.missing))
 
     def batches(self, piece: Piece) -> Iterator[Batch]:
         self._pieces += 1
@@ -53,13 +55,23 @@ class Parser:
             self._way = self._fastest
         if piece.last:
             self._check_total(piece)
-        while self._way < _SPELLED:
+        if self._way == _BARE:
+            matrix = bare.numbers(
+                piece.data, piece.length, self._dialect.syntax, len(self._names), self._numbers
+            )
+            if matrix is not None:
+                place = partial(self._place, piece)
+                yield from arrow.batches(
+                    matrix.shape[1], [matrix], self._request, place, piece.share
+                )
+                return
+            self._way = _MARKED
+        if self._way == _MARKED:
             try:
-                table = self._table(pa.py_buffer(piece.data)[: piece.length], self._way)
-                break
+                table = self._table(pa.py_buffer(piece.data)[: piece.length], _MARKED)
             except pa.ArrowInvalid:
-                self._way += 1
-        else:
+                self._way = _SPELLED
+        if self._way == _SPELLED:
             piece = self._tidied(piece)
             table = self._text_table(piece)
         place = partial(self._place, piece)
@@ -68,7 +80,7 @@ class Parser:
         verbatim = [self._text(columns[at], at, place) for at in self._verbatim]
         yield from arrow.batches(len(table), numbers + verbatim, self._request, place, piece.share)
 
-    def _table(self, data: Any, way: int, on_ragged: Any = None) -> pa.Table:
+    def _table(self, data: Any, way: int) -> pa.Table:
         syntax, spelled = self._dialect.syntax, self._dialect.spelling
         types = {str(at): pa.binary() for at in self._numbers + self._verbatim or [0]}
         if way < _SPELLED:
@@ -82,12 +94,11 @@ class Parser:
                 delimiter=syntax.delimiter.decode(),
                 newlines_in_values=True,
                 ignore_empty_lines=len(self._names) > 1,
-                invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
-                null_values=spelled.missing if way == _MARKED else [],
+                null_values=spelled.missing,
                 # While the mark is in doubt, a mark that never occurs lets only integers through.
                 decimal_point=spelled.decimal or ("." if spelled.point_is_usual else "\x01"),
             ),
@@ -139,12 +150,12 @@ class Parser:
         try:
             return self._dialect.spelling.numbers(self._text(column, at, place))[None]
         except spelling.Unreadable as error:
-            found = f"{place(error.row)}: column {self._schema.columns[at].name!r} holds {error.text[:60]!r}"
+            name, text = self._schema.columns[at].name, repr(error.text[:60])
+            cause = f"is not a number. Correct it, or pass --na-value {text} if it means missing."
             if error.ambiguous:
-                remedy = "which could have a decimal mark or a thousands separator. Pass --decimal . or --decimal ,"
-            else:
-                remedy = f"which is not a number. Correct it, or pass --na-value {error.text[:60]!r} if it means missing."
-            raise DataError(f"{found}, {remedy}") from None
+                cause = "could be a fraction or thousands. Pass --decimal '.' or --decimal ','."
+            message = f"{place(error.row)}: column {name!r} holds {text}, which {cause}"
+            raise DataError(message) from None
 
     def _text(self, column: pa.ChunkedArray, at: int, place: Callable[[int], str]) -> pa.Array:
         raw = column.combine_chunks()

@@ -1,4 +1,7 @@
-"""A text file as splits of whole records. A plain file is cut by byte range, any other as it streams."""
+"""A text file as splits of whole records.
+
+A plain file is cut by byte range, and any other as it streams.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -15,9 +18,9 @@ from streamfit.sources.text.parser import Parser, Piece
 from streamfit.sources.text.records import MOST_ROW_BYTES
 from streamfit.sources.text.stream import HEAD_BYTES, TextStream
 
-_PIECE_BYTES = 1 << 20
-_COLUMN_BYTES = 1 << 15  # a piece gives each column this much, to outweigh the cost of a call
-_STREAM_PIECES = 8  # in a split
+_PIECE_BYTES = 1 << 21
+_COLUMN_BYTES = 1 << 13  # a piece gives each column this much, to outweigh the cost of a call
+_STREAM_PIECES = 4  # in a split
 
 
 class TextFile:
@@ -41,7 +44,12 @@ class TextFile:
         finally:
             if file.size is not None:
                 stream.close()
-        self.schema = Schema(file.name, self.dialect.columns)
+        same = like is not None and self.dialect is like.dialect
+        self.schema: Schema = (
+            like.schema.elsewhere(file.name)
+            if like and same
+            else Schema(file.name, self.dialect.columns)
+        )
         self.encoding, self.compression, self._plain = (
             stream.encoding,
             stream.compression,
@@ -68,14 +76,12 @@ class TextFile:
 
     def _ranges(self) -> Iterator[Iterable[Piece]]:
         size, start = self._file.size or 0, len(self.dialect.preamble)
-        step = min(max(size // 24, 4 * self._piece_bytes), 64 * self._piece_bytes)
+        step = min(max(size // 24, 2 * self._piece_bytes), 32 * self._piece_bytes)
         for target in range(start + step, size - step // 2, step):
-            if target > start and (
-                stop := self.dialect.syntax.next_start(self._read, start, target)
-            ):
-                if stop < size:
-                    yield self._range(start, stop)
-                    start = stop
+            stop = self.dialect.syntax.next_start(self._read, start, max(target, start))
+            if stop is not None and stop < size:
+                yield self._range(start, stop)
+                start = stop
         yield self._range(start, size)
 
     def _read(self, start: int, stop: int) -> bytes:

@@ -45,7 +45,7 @@ class Syntax(NamedTuple):
         return 0
 
     def next_start(self, read: Callable[[int, int], bytes], known: int, target: int) -> int | None:
-        """The start of a record soon after `target`, given an earlier start; None if none is near."""
+        """The start of a record soon after `target`, if there is one, given an earlier start."""
         for reach in (_NEAR, MOST_ROW_BYTES, target):
             start, stop = max(known, target - reach), target + min(reach, MOST_ROW_BYTES)
             anchored = start == known

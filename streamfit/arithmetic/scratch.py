@@ -1,0 +1,41 @@
+"""Working memory that each thread reuses from block to block."""
+
+import threading
+
+import numpy as np
+
+from streamfit.arithmetic import Floats
+
+_LINE = 8  # float64 values in a cache line
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing numpy's temporaries back to the system after each use.
+
+    It raises its thresholds for that to the size of the largest mapping that has been freed.
+    """
+    np.empty(30_000_000, np.uint8)
+
+
+class Scratch(threading.local):
+    """Fresh pages cost the system more to clear than the kernels spend in them."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, Floats] = {}
+
+    def matrix(self, name: str, columns: int, rows: int) -> Floats:
+        """(columns, rows) of this thread's buffer. Asking for more columns keeps the earlier ones.
+
+        Each column starts a cache line, and no two are a power of two apart, where they would
+        compete for the same lines.
+        """
+        stride = (-(-rows // _LINE) | 1) * _LINE
+        old = self._buffers.get(name, np.empty(0))
+        if old.size < columns * stride:
+            raw = np.empty(columns * stride + _LINE)
+            self._buffers[name] = raw[-raw.ctypes.data // 8 % _LINE :][: columns * stride]
+            self._buffers[name][: old.size] = old
+        return self._buffers[name][: columns * stride].reshape(columns, stride)[:, :rows]
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Scratch, ()
