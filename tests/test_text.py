@@ -65,6 +65,7 @@ FORMS = {
     "currency": table(lambda v: f"{'-' * int(v < 0)}${abs(v):,.2f}"),
     "accounting": table(lambda v: f" $({-v:,.2f})" if v < 0 else f" $ {v:,.2f} "),
     "trailing minus": table(lambda v: f"{-v}-" if v < 0 else str(v)),
+    "minus sign": table(lambda v: str(v).replace("-", "\u2212"), town="a"),
     "percent": table(lambda v: f"{v * 100:.0f}%"),
     "padding": CLEAN.replace(",", " , "),
     "header case": table(header=("Town", "area ", " PRICE")),

@@ -27,9 +27,12 @@ class Progress:
     def _draw(self, elapsed: float) -> None:
         from tqdm import tqdm
 
+        rows, rate = (tqdm.format_sizeof(n) for n in (self._rows, self._rows / elapsed))
+        text = f"{rows} rows, {rate} rows/s"
         if self._bar is None:
             known = "{percentage:3.0f}% |{bar}| {desc}, {remaining} left"
             self._bar = tqdm(
+                desc=text,
                 total=self._total,
                 initial=self._done,
                 bar_format=known if self._total else "{desc}",
@@ -38,8 +41,7 @@ class Progress:
                 nrows=24,
                 miniters=0,
             )
-        rows, rate = (tqdm.format_sizeof(n) for n in (self._rows, self._rows / elapsed))
-        self._bar.set_description_str(f"{rows} rows, {rate} rows/s", refresh=False)
+        self._bar.set_description_str(text, refresh=False)
         self._bar.update(min(self._done, self._total or self._done) - self._bar.n)
 
     def close(self) -> None:

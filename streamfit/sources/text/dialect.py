@@ -174,5 +174,5 @@ def _kind(counts: Counter[str], usual: Spelling) -> tuple[Kind, Counter[str]]:
     if by_rows or len(numbers) >= len(words):
         return Kind.NUMBER, votes
     units = {re.sub(r"^[-+]?[0-9][0-9.,]*", "#", text) for text in words}
-    with_unit = len(units) == 1 and len(words) >= 10
+    with_unit = len(units) == 1 and len(words) >= 10 and bool(re.fullmatch(r"#\D+", *units))
     return Kind.NUMBER if with_unit else Kind.TEXT, Counter()

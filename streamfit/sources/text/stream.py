@@ -73,10 +73,11 @@ class TextStream:
 
         # Cut at a line end, so as not to split a character.
         sample = head if b"\0" in head else head[: head.rfind(b"\n") + 1 or None]
-        best = from_bytes(
-            sample, cp_isolation=["utf_8", "utf_16", "utf_16_le", "cp1252"], threshold=1
-        ).best()
-        return codecs.lookup(best.encoding if best else "utf-8").name
+        candidates = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+        found = [m.encoding for m in from_bytes(sample, cp_isolation=candidates, threshold=1)]
+        # Valid UTF-8 is never an accident, though as cp1252 a lone symbol can score better.
+        likeliest = "utf_8" if "utf_8" in found and b"\0" not in head else [*found, "utf_8"][0]
+        return codecs.lookup(likeliest).name
 
     def _decompressed(self, raw: Any) -> Any:
         if self.compression == "zstd":
