@@ -1,4 +1,4 @@
-"""The other ways to fit y on every other column. `python peers.py NAME PATH` prints the estimates.
+"""The other ways to fit the same models. `python peers.py NAME PATH` prints the estimates.
 
 Each imports only what it needs, and is written the fastest way found.
 """
@@ -65,6 +65,29 @@ def pandas_statsmodels(path):
     model = OLS(rows.pop("y"), add_constant(rows)).fit()
     model.summary()
     return model.params
+
+
+FLIGHTS = "arr_delay ~ dep_delay + distance + air_time + carrier + origin + dest"
+NUMBERS, CATEGORIES = ["dep_delay", "distance", "air_time"], ["carrier", "origin", "dest"]
+
+
+def pandas_pyfixest(path):
+    """The categories are absorbed, which is pyfixest's fast way, so only the slopes come out."""
+    import pandas as pd
+    import pyfixest
+
+    rows = pd.read_parquet(path, columns=["arr_delay", *NUMBERS, *CATEGORIES])
+    formula = FLIGHTS.replace("+ carrier", "| carrier")
+    settings = {"vcov": "iid", "copy_data": False, "store_data": False, "lean": True}
+    return pyfixest.feols(formula, rows, **settings).coef()
+
+
+def polars_read(path):
+    """Reads the columns and fits nothing: a floor for any fit on top of polars."""
+    import polars as pl
+
+    pl.read_csv(path, columns=["arr_delay", *NUMBERS, *CATEGORIES])
+    return []
 
 
 if __name__ == "__main__":

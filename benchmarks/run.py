@@ -18,6 +18,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from peers import FLIGHTS
+
 HERE = Path(__file__).parent
 
 
@@ -54,6 +56,11 @@ def precision(name):
     ]
 
 
+def flights(suffix, label, peer):
+    name = f"flights.{suffix}"
+    return [Entry("streamfit", name, options=("-f", FLIGHTS)), Entry(label, name, peer)]
+
+
 def growth(name, suffix=""):
     return [
         streamfit(f"{name}-tenth{suffix}", label="a tenth of the rows"),
@@ -83,6 +90,10 @@ CASES = {
     "growth-one-group": growth("one-group", ".parquet"),
     "growth-files": growth("files"),
     "5000-columns": against_loop("5000-columns.parquet")[:2],
+    "flights": flights("parquet", "pandas + pyfixest", "pandas_pyfixest"),
+    "flights-csv": flights("csv", "polars, reading only", "polars_read"),
+    "flights-gzip": flights("csv.gz", "polars, reading only", "polars_read"),
+    "2000-levels": [streamfit("levels.parquet", "-x", "x0", "-x", "x1", "-x", "g")],
     "huge": [streamfit("huge.parquet")],
 }
 
@@ -125,9 +136,10 @@ def run_case(name, folder, repeats):
     for entry, own in zip(entries, zip(*runs, strict=True), strict=True):
         seconds, peak = statistics.median(r[0] for r in own), max(r[1] for r in own)
         agreement = ""
-        if entry is not entries[0] and entry.input == entries[0].input:
-            ours = runs[0][0][2]
-            gap = math.dist(sorted(own[0][2]), sorted(ours)) / math.hypot(*ours)
+        if entry is not entries[0] and entry.input == entries[0].input and own[0][2]:
+            theirs, ours = own[0][2], runs[0][0][2]
+            ours = ours if len(ours) == len(theirs) else ours[1 : 1 + len(theirs)]  # the slopes
+            gap = math.dist(theirs, ours) / math.hypot(*ours)
             if not gap < 1e-6:
                 sys.exit(f"{entry.label} disagrees on {entry.input} by {gap:.1e}")
             agreement = f"{gap:.0e}"

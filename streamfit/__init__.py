@@ -8,6 +8,7 @@ from streamfit.errors import DataError, RankError, StreamfitError, UsageError
 if TYPE_CHECKING:
     from streamfit.api.accumulator import Accumulator
     from streamfit.api.fitting import fit
+    from streamfit.api.inspection import inspect
     from streamfit.api.model import Model, load
 
 __version__ = "0.1.0"
@@ -19,11 +20,18 @@ __all__ = [
     "StreamfitError",
     "UsageError",
     "fit",
+    "inspect",
     "load",
 ]
 
 # These load numpy and pyarrow, which `streamfit --help` should not wait for.
-_LAZY = {"Accumulator": "accumulator", "Model": "model", "fit": "fitting", "load": "model"}
+_LAZY = {
+    "Accumulator": "accumulator",
+    "Model": "model",
+    "fit": "fitting",
+    "inspect": "inspection",
+    "load": "model",
+}
 
 
 def __getattr__(name: str) -> Any:

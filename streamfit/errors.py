@@ -39,7 +39,8 @@ def counted(count: int, noun: str) -> str:
 
 def sized(size: float) -> str:
     """'320 MB', '4.2 GB'."""
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
+    unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
+    return f"{size / scale:,.1f}".removesuffix(".0") + f" {unit}"
 
 
 def suggestion(name: str, known: Iterable[str], plural: str | None) -> str:

@@ -41,7 +41,7 @@ class Option(NamedTuple):
                 return self.type.parse(value)
             several = not isinstance(value, str) and hasattr(value, "__iter__")
             return tuple(map(self.type.parse, value if several else [value]))
-        except (TypeError, ValueError, LookupError, OverflowError):
+        except (TypeError, ValueError, LookupError, OverflowError, OSError):
             raise UsageError(f"{self.flag} takes {self.type.expected}, not {value!r}.") from None
 
 
@@ -86,6 +86,12 @@ def _encoding(value: Any) -> str:
     return codecs.lookup(value).name
 
 
+def _zone(value: Any) -> str:
+    from zoneinfo import ZoneInfo
+
+    return ZoneInfo(value).key
+
+
 FLAG = Type("", "True or False", lambda value: bool(_checked(value, value in (True, False))))
 _COLUMN = Type("COL", "a column name", _text)
 _LEVEL = Type("P", "a number between 0 and 1", lambda v: _checked(float(v), 0 < float(v) < 1))
@@ -107,6 +113,12 @@ class ModelOptions:
     x: tuple[str, ...] = _option(
         (), _COLUMN, "model", "A predictor. Repeat for several. Default: all other numeric columns."
     )
+    formula: str | None = _option(
+        None, Type("TEXT", "text", _text), "model", "The model, such as 'log(y) ~ x + C(g)'.", "-f"
+    )
+    where: tuple[str, ...] = _option(
+        (), Type("EXPR", "text", _text), "model", "Use the rows where this holds. Repeats."
+    )
     no_intercept: bool = _option(False, FLAG, "model", "Fit through the origin.")
     weights: str | None = _option(None, _COLUMN, "model", "Precision weights, as in R's lm.")
     frequency: str | None = _option(
@@ -114,6 +126,12 @@ class ModelOptions:
     )
     missing: str = _option(
         "drop", _choice("drop", "error"), "input", "What a row with a missing value causes."
+    )
+    timezone: str | None = _option(
+        None,
+        Type("ZONE", "a zone such as 'Europe/Paris'", _zone),
+        "input",
+        "The zone of year(), month(), weekday() and hour(). Default: the column's own.",
     )
     level: float = _option(0.95, _LEVEL, "inference", "The confidence level of intervals.")
     precision: str = _option(
@@ -138,6 +156,9 @@ class ReadOptions:
         None, Type("CHAR", "one character or 'tab'", _delimiter), "input", "The field separator."
     )
     decimal: str | None = _option(None, _choice(".", ","), "input", "The decimal mark.")
+    date_order: str | None = _option(
+        None, _choice("dmy", "mdy"), "input", "Whether 03/04/2020 has the day or the month first."
+    )
     encoding: str | None = _option(
         None, Type("NAME", "an encoding such as 'cp1252'", _encoding), "input", "The text encoding."
     )
@@ -193,6 +214,9 @@ class PredictOptions:
     )
     level: float | None = _option(
         None, _LEVEL, "output", "The interval's confidence level. Default: the model's."
+    )
+    unseen: str = _option(
+        "error", _choice("error", "null"), "input", "What a level that was not fitted causes."
     )
     diagnostics: bool = _option(
         False, FLAG, "output", "Add residual, leverage, std_residual and cooks_distance."

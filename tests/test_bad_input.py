@@ -40,6 +40,7 @@ def refused(done, *phrases, status=1):
         ("x,y\n,1\nNA,2\n", ["no usable rows", "'x' in 2"]),
         ("", ["a.csv is empty"]),
         ("\n \n", ["a.csv is empty"]),
+        ("s,x,y\na,1,2\nb,2,3\nTotal,3,5\nSource: me,,\n", ["line 4", "totals"]),
         ("s,x,y\na,1,2\nb,2,3\nc,4,4\nTotal,7,9\n", ["line 5", "totals"]),
     ],
 )
@@ -90,6 +91,19 @@ def test_wrong_calls(cli, arguments, status, phrase):
 def test_an_unknown_keyword():
     with pytest.raises(streamfit.UsageError, match="Did you mean 'weights'"):
         streamfit.fit(sample(), weight="w")
+
+
+def test_a_model_never_replaces_a_data_file(cli):
+    Path("a.csv").write_text(GOOD)
+    Path("b.csv").write_text(GOOD)
+    refused(cli("fit", "-y", "y", "--save", "a.csv", "b.csv"), "not a .sfit file", status=2)
+    assert Path("a.csv").read_text() == GOOD
+
+
+def test_a_matrix_of_another_width():
+    x, y = sample()
+    with pytest.raises(streamfit.DataError, match="X has 4 columns"):
+        streamfit.fit((x, y)).predict(np.c_[np.ones(200), x])
 
 
 def test_text_among_numbers_in_memory():

@@ -35,6 +35,7 @@ IN_MEMORY = {
     "polars lazy": lambda: pl.LazyFrame(LABELLED),
     "arrow chunks": lambda: pa.Table.from_batches(pa.table(LABELLED).to_batches(7)),
     "arrow reader": lambda: pa.table(LABELLED).to_reader(7),
+    "tuple of frames": lambda: (pd.DataFrame(LABELLED)[:25], pd.DataFrame(LABELLED)[25:]),
     "list of frames": lambda: [pd.DataFrame(LABELLED)[:20], pl.DataFrame(LABELLED)[20:]],
 }
 
@@ -64,6 +65,16 @@ def test_folders_and_globs_count_each_file_once():
         model = streamfit.fit(data, y="y")
         assert (model.coef, model.n) == (EXPECTED, 50)
     assert "README.md" in streamfit.fit("d", y="y").notes[0]
+    with pytest.warns(UserWarning, match="README.md"):
+        model.predict("d")
+
+
+def test_a_row_of_a_frame_and_a_model_without_predictors():
+    frame = pd.DataFrame(COLUMNS)
+    model = streamfit.fit(frame, y="y")
+    assert model.predict(frame.iloc[3]) == pytest.approx(model.predict(frame)[3])
+    for data in (pl.LazyFrame(COLUMNS), write("a.parquet", COLUMNS), write("a.csv", COLUMNS)):
+        assert streamfit.fit(frame[["y"]], y="y").predict(data) == pytest.approx([Y.mean()] * 50)
 
 
 def test_a_pipe():

@@ -16,6 +16,7 @@ import streamfit
 MODELS = {
     "plain": {"y": "y", "x": ["x0", "x1", "x2"]},
     "weighted": {"y": "y", "x": ["x0", "x1"], "weights": "w", "frequency": "f"},
+    "categorical": {"formula": "y ~ x0*C(f) + C(x2 > 0)", "weights": "w"},
     "two targets": {"y": ["y", "x2"], "x": ["x0", "x1"], "no_intercept": True},
 }
 ROWS = 40_000

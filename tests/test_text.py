@@ -2,6 +2,7 @@
 
 import bz2
 import csv
+import datetime
 import gzip
 import io
 import json
@@ -167,3 +168,80 @@ def test_the_three_parsers_agree(cells):
         except streamfit.DataError as error:
             outcomes.append(str(error))
     assert outcomes[0] == outcomes[1] == outcomes[2]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y-%m-%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%Y",
+        "%d-%b-%Y",
+        "%B %d, %Y",
+        "%Y/%m/%d %H:%M",
+        "%m/%d/%Y %I:%M:%S %p",
+        "%Y-%m-%dT%H:%M:%S.%f%z",
+    ],
+)
+def test_dates(form):
+    zone = datetime.timezone(datetime.timedelta(hours=-3.5 * ("%z" in form)))
+    step = datetime.timedelta(days=11, hours=5 * ("%M" in form))
+    moments = [datetime.datetime(2019, 12, 3, tzinfo=zone) + at * step for at in range(40)]
+    path = saved(
+        "t,y\nNA,0\n" + "".join(f'"{m:{form}}",{m.timestamp() / 86400}\n' for m in moments)
+    )
+    assert streamfit.fit(path, y="y", x="t").coef == pytest.approx(
+        {"Intercept": 0, "t": 1}, abs=1e-8
+    )
+
+
+def test_an_ambiguous_or_impossible_date():
+    path = saved("t,y\n01/01/2020,1\n03/04/2020,4\n")
+    with pytest.raises(streamfit.DataError, match=r"line 3.*'03/04/2020'.*--date-order"):
+        streamfit.fit(path, "y ~ month(t)")
+    assert streamfit.fit(path, "y ~ month(t)", date_order="dmy").coef["month(t)"] == 1
+    with pytest.raises(streamfit.DataError, match=r"line 3.*not a date"):
+        streamfit.fit(saved("t,y\n2021-01-01,1\n2021-02-29,4\n"), "y ~ t")
+
+
+@pytest.mark.parametrize("lead", [0, 3000])
+def test_a_stray_word_never_makes_a_category(lead):
+    lines = ["unknown,1\n"] * lead + [f"{at}.5,2\n" for at in range(50)] + ["unknown,3\n"]
+    with pytest.raises(
+        streamfit.DataError, match=rf"line {2 if lead else 52}: column 'x' holds 'unknown'"
+    ):
+        streamfit.fit(saved("x,y\n" + "".join(lines)), "y ~ x")
+
+
+@pytest.mark.parametrize(("others", "levels"), [(("DE", "FR"), 3), (("red", "None"), 2)])
+def test_na_is_missing_unless_it_is_namibia(others, levels):
+    rows = "".join(f"{label},{at}\n" for at, label in enumerate([*others, "NA", f" {others[0]} "]))
+    assert streamfit.fit(saved("g,y\n" + rows), "y ~ g").rank == levels
+
+
+def test_one_column_does_not_set_the_decimal_mark_of_another():
+    Path("first.csv").write_text("x;y\n1;2.5\n2;4.5\n")
+    for text, before in [
+        ("day;x;y\n01.02;1;1,250\n02.02;2;2,500\n", []),
+        ("x;y\n4;8,125\n", ["first.csv"]),
+    ]:
+        with pytest.raises(streamfit.DataError, match="--decimal"):
+            streamfit.fit([*before, saved(text)], y="y", x="x")
+
+
+def test_an_extra_field_in_every_row_is_not_a_row_label():
+    with pytest.raises(streamfit.DataError, match="line 2 has 3 fields"):
+        streamfit.fit(saved("x,y\n1,2,5\n2,4,1\n3,5,9\n"), y="y")
+    model = streamfit.fit({"x": [0, 1], "y": [0, 1]}, y="y")
+    assert list(model.predict(saved("x\n1,5\n2,5\n"), decimal=",")) == [1.5, 2.5]
+
+
+def test_a_numeric_marker_matches_by_value():
+    assert (
+        streamfit.fit(saved("x,y\n1,2\n2,4\n4,-999.00\n"), y="y", na_value=-999).rows_dropped == 1
+    )
+
+
+def test_leading_missing_rows_without_a_header():
+    assert streamfit.fit(saved(",\n2,3\n3,5\n"), y="x1", no_header=True).rows_dropped == 1

@@ -9,6 +9,7 @@ from operator import add
 
 import numpy as np
 
+from streamfit.accumulators.cells import Cells
 from streamfit.accumulators.shifted import ShiftedGram
 from streamfit.accumulators.sliced import SlicedGram
 from streamfit.arithmetic import Array, Floats
@@ -30,6 +31,7 @@ class Sums:
     noise: Exact  # the variance of each diagonal entry's rounding error; zero if exact
     log_weights: Exact  # Σ frequency · log(weight), with shape (1,)
     tally: Tally
+    cells: Cells
 
     def __add__(self, other: Sums) -> Sums:
         return Sums(
@@ -37,6 +39,7 @@ class Sums:
             self.noise + other.noise,
             self.log_weights + other.log_weights,
             self.tally + other.tally,
+            self.cells + other.cells,
         )
 
 
@@ -90,7 +93,9 @@ class GramAccumulator:
         self._settle()
         grams = [gram for gram in (self._gram, self._sliced.total()) if gram is not None]
         gram = reduce(add, grams) if grams else Exact.zeros(self._width, self._width)
-        return Sums(gram, self._noise, Exact.of(np.array([self._log_weights])), self._tally)
+        return Sums(
+            gram, self._noise, Exact.of(np.array([self._log_weights])), self._tally, Cells()
+        )
 
     def _hold(self, parts: Sequence[Array], weights: Sequence[Floats]) -> bool:
         if not self._waiting.size:

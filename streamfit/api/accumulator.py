@@ -6,11 +6,13 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
+from streamfit.accumulators.expansion import expanded
 from streamfit.accumulators.gram import Sums
 from streamfit.api.model import Model
 from streamfit.arithmetic import Floats, blas
 from streamfit.arithmetic.scratch import Scratch
-from streamfit.design.terms import Design, named_columns, resolve
+from streamfit.design.resolution import named_columns, resolve
+from streamfit.design.terms import Design
 from streamfit.errors import DataError, UsageError
 from streamfit.execution.scan import affordable_threads
 from streamfit.models import linear, summing
@@ -26,10 +28,12 @@ class Accumulator:
     between processes.
     """
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, formula: str | None = None, **options: Any) -> None:
+        options["formula"] = formula
         check_names(options, ModelOptions, ReadOptions, RunOptions)
         self._options, self._run = parse(ModelOptions, options), parse(RunOptions, options)
         self._read = parse(ReadOptions, options)
+        self._named = named_columns(self._options)
         self._design: Design | None = None
         self._summer: summing.Summer | None = None  # holds the rows of short batches
         self._sums: Sums | None = None
@@ -37,7 +41,7 @@ class Accumulator:
 
     def update(self, data: Any) -> Accumulator:
         """Add the rows of anything that `fit` takes. After an error, none of them are in."""
-        source = open_source(data, self._read, named_columns(self._options))
+        source = open_source(data, self._read, self._named)
         design = self._design
         if design is None:
             design = resolve(self._options, source.schema)
@@ -46,7 +50,7 @@ class Accumulator:
         self._updates += 1
         if not source.files and source.size is not None and source.size <= self._request.batch_rows:
             self._summer = self._summer or summing.Summer(
-                design, self._options, Scratch(), self._updates
+                design, self._options, self._run, Scratch(), self._updates
             )
             self._design = design
             with blas.one_thread():
@@ -63,7 +67,7 @@ class Accumulator:
         if not isinstance(other, Accumulator):
             return NotImplemented
         designs = {design for design in (self._design, other._design) if design is not None}
-        settings = {replace(part._options, x=(), y=()) for part in (self, other)}
+        settings = {replace(part._options, x=(), y=(), formula=None) for part in (self, other)}
         if len(designs) > 1 or len(settings) > 1:
             raise UsageError(
                 "These accumulators are for different models, so their sums do not add. "
@@ -98,14 +102,14 @@ class Accumulator:
         """XᵀWX, rounded to float64. `solve` uses the unrounded sums."""
         design, sums = self._state()
         terms = linear.term_slice(design)
-        return sums.gram[terms, terms].floats()
+        return expanded(design, sums)[0][terms, terms].floats()
 
     @property
     def xty(self) -> Floats:
         """XᵀWy: a vector, or a column for each target if there are several."""
         design, sums = self._state()
         terms = linear.term_slice(design)
-        values = sums.gram[terms, terms.stop :].floats()
+        values = expanded(design, sums)[0][terms, terms.stop :].floats()
         return values[:, 0] if len(design.targets) == 1 else values
 
     def __getstate__(self) -> dict[str, Any]:
@@ -123,12 +127,12 @@ class Accumulator:
     def _settled(self) -> Sums | None:
         if self._summer is not None:
             with blas.one_thread():
-                self._include(self._summer.accumulator.sums())
+                self._include(self._summer.sums())
             self._summer = None
         return self._sums
 
     def _state(self) -> tuple[Design, Sums]:
         sums = self._settled()
-        if self._design is None or sums is None:
-            raise DataError("The accumulator has no rows yet. Call update first.")
-        return self._design, sums
+        if self._design is None or sums is None or not sums.tally.n:
+            raise DataError("The accumulator has no usable rows yet. Call update with some.")
+        return self._design.with_levels(sums.cells.levels, sums.tally.orders), sums

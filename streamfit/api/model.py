@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from streamfit import files
 from streamfit.arithmetic import Floats
-from streamfit.errors import UsageError, listed, suggestion
+from streamfit.errors import DataError, UsageError, counted, listed, suggestion
 from streamfit.models.result import Equation, Result, defined
 from streamfit.options import (
     OutputOptions,
@@ -132,6 +133,7 @@ class Model:
         from streamfit.models import saving
 
         files.check_outputs([os.fspath(path)], [f.path for f in self._result.provenance.files])
+        _check_model_path(os.fspath(path))
         saving.save(self._result, os.fspath(path))
 
     def __getattr__(self, name: str) -> Any:
@@ -161,7 +163,23 @@ class Model:
         return [*filter(None, [self._path]), *(f.path for f in self._result.provenance.files)]
 
     def _open(self, data: Any, options: dict[str, Any]) -> Source:
-        return open_source(data, parse(ReadOptions, options), self._result.design.inputs)
+        design, fitted = self._result.design, self._result.options
+        source = open_source(
+            data, parse(ReadOptions, options), [*design.inputs, *design.label_inputs]
+        )
+        width = source.schema.matrix_width
+        if (
+            width
+            and not (fitted.x or fitted.y or fitted.formula)
+            and width != len(design.predictors)
+        ):
+            raise DataError(
+                f"X has {counted(width, 'column')}, but the model was fitted on "
+                f"{len(design.predictors)}. Pass the same columns, without a column of ones."
+            )
+        for note in source.notes:
+            warnings.warn(note, stacklevel=3)
+        return source
 
 
 class _Text(str):
@@ -183,10 +201,18 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 def check_outputs(outputs: OutputOptions, inputs: Sequence[str]) -> None:
     files.check_outputs([outputs.output, outputs.save], inputs)
+    if outputs.save is not None:
+        _check_model_path(outputs.save)
     if outputs.output is not None:
         from streamfit.report.tables import check_suffix
 
         check_suffix(outputs.output)
+
+
+def _check_model_path(path: str) -> None:
+    """`--save *.csv`, with the model's name forgotten, must not cost the user a file."""
+    if os.path.exists(os.path.expanduser(path)) and not path.lower().endswith(".sfit"):
+        raise UsageError(f"{path} exists and is not a .sfit file, so it is kept. Use a new name.")
 
 
 def write_outputs(model: Model, outputs: OutputOptions) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -43,10 +44,11 @@ cli.command_class = Command
 def fit(data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
     """Fit a linear model.
 
-    DATA is a Parquet or CSV file, a folder, a glob, or - for CSV on standard input.
+    DATA is a Parquet, CSV or Arrow file, a folder, a glob, or - for CSV on standard input.
 
     \b
       streamfit fit sales.csv -y price
+      streamfit fit sales/ -f 'log(price) ~ area + C(year)' --where 'area > 20'
       streamfit fit 'sales/*.parquet' -y price -x area -x age --save m.sfit
     """
     strays = [name for name in data[1:] if not re.search(r"[./*?]|^-$", name)]
@@ -88,13 +90,15 @@ def predict(
       streamfit predict m.sfit new.parquet -o out.parquet --keep id
       streamfit predict m.sfit --at area=93 --at age=15 --interval prediction
     """
+    from streamfit.cli.row import described
     from streamfit.report import tables
 
     if bool(data) == bool(at):
         raise UsageError("Give the rows to predict either as DATA or with --at COL=VALUE.")
     if as_json and (data or chosen["output"]):
         raise UsageError("--json prints the one row of --at. For more, write a table with -o.")
-    loaded, rows = streamfit.load(model), data or _row(at)
+    loaded = streamfit.load(model)
+    rows = data or described(at, loaded._result.design, chosen["keep"] or ())
     if chosen["output"] is not None:
         loaded.predict(rows, **chosen)
     elif as_json:
@@ -122,19 +126,19 @@ def score(model: str, data: tuple[str, ...], as_json: bool, **chosen: Any) -> No
         click.echo(scores(records))
 
 
-def _row(assignments: Sequence[str]) -> dict[str, Any]:
-    import numpy as np
+@cli.command()
+@_data
+@options(ReadOptions)
+@_json
+def inspect(data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
+    """Show how DATA is understood: dialect, columns and first rows."""
+    from streamfit.report.summary import inspection
 
-    row = {}
-    for assignment in assignments:
-        name, _, value = assignment.rpartition("=")
-        if name in row:
-            raise UsageError(f"--at gives {name!r} twice. It describes one row.")
-        try:
-            row[name] = np.array([float(value if name else "")])
-        except ValueError:
-            raise UsageError(f"--at takes COL=NUMBER, not {assignment!r}.") from None
-    return row
+    found = streamfit.inspect(data, **chosen)
+    if as_json:
+        _print_json([found])
+    else:
+        click.echo(inspection(found))
 
 
 def _print_model(model: streamfit.Model, as_json: bool, quiet: bool) -> None:
@@ -142,8 +146,12 @@ def _print_model(model: streamfit.Model, as_json: bool, quiet: bool) -> None:
         click.echo(model.summary())
         return
     for note in [] if quiet else model.notes[:20]:
-        click.echo(f"note: {printable(note)}", err=True)
+        _note(note)
     _print_json(part.to_dict() for part in model)
+
+
+def _note(text: str) -> None:
+    click.echo(f"note: {printable(text)}", err=True)
 
 
 def _print_json(records: Iterable[Any]) -> None:
@@ -156,7 +164,9 @@ def _print_json(records: Iterable[Any]) -> None:
 def main(arguments: Sequence[str]) -> int:
     """Run a command line, and give its exit status."""
     try:
-        cli.main(arguments, "streamfit", standalone_mode=False)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _note(str(message))
+            cli.main(arguments, "streamfit", standalone_mode=False)
     except click.ClickException as error:
         error.show()
         return error.exit_code

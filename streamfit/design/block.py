@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streamfit.arithmetic import Array, Floats, Mask
+from streamfit.design.derivation import derived
 from streamfit.design.terms import Design
 from streamfit.errors import DataError
-from streamfit.sources.base import Batch
+from streamfit.sources.base import Batch, taken
+from streamfit.sources.labels import Labels
 
 # How far stored values may be from what they stand for, relative to their size: a few units
 # in the last place, because columns are often computed from others before they are stored.
@@ -29,16 +31,26 @@ class Tally:
     weightless: int = 0  # rows of weight or frequency 0
     missing: Mapping[str, int] = field(default_factory=dict)  # by column
     rounding: Mapping[str, float] = field(default_factory=dict)  # of columns narrower than float64
+    orders: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of ordered categoricals
 
     def __add__(self, other: Tally) -> Tally:
         coarser = {k: max(v, self.rounding.get(k, 0)) for k, v in other.rounding.items()}
+        fuller = {
+            k: max(list(v), list(self.orders.get(k, v)), key=_fullness)
+            for k, v in other.orders.items()
+        }
         return Tally(
             self.n + other.n,
             self.dropped + other.dropped,
             self.weightless + other.weightless,
             dict(Counter(self.missing) + Counter(other.missing)) if other.missing else self.missing,
             {**self.rounding, **coarser},
+            {**self.orders, **fuller},
         )
+
+
+def _fullness(order: list[str]) -> tuple[int, list[str]]:
+    return len(order), order
 
 
 class Block(NamedTuple):
@@ -46,6 +58,7 @@ class Block(NamedTuple):
     parts: list[Array]  # each (columns, rows); together the predictors, then the targets
     weights: Floats | None
     frequency: Floats | None
+    labels: Sequence[Labels]  # of the factors
     tally: Tally
 
 
@@ -55,27 +68,30 @@ def block(design: Design, batch: Batch, *, drop: bool, screen: bool) -> Block:
     Without `screen`, NaN and infinity may remain in the parts: the kernels find them for free,
     and the caller then asks again.
     """
-    names = design.inputs
-    parts, weights = cut(batch.numbers, len(names) - len(design.weight_columns))
-    screen = screen or not all(((w > 0) & (w < np.inf)).all() for w in weights)
-    used, missing = complete(batch, names, drop=drop) if screen else (None, {})
+    rounding, batch = _rounding(batch.numbers, design.inputs), derived(design, batch)
+    parts, weights = cut(batch.numbers, len(design.predictors) + len(design.targets))
+    screen = screen or not design.direct or not all(((w > 0) & (w < np.inf)).all() for w in weights)
+    used, missing = complete(design, batch, drop=drop) if screen else (None, {})
     columns = dict(zip(design.weight_columns, weights, strict=True))
     check_weights(design, columns, batch)
 
-    rows, dropped = batch.rows, 0
+    rows, dropped, labels = batch.rows, 0, batch.labels
     if used is not None:
         dropped = rows - int(np.count_nonzero(used))
         for weight in weights:
             used &= weight > 0
         if not used.all():
             kept = np.flatnonzero(used)
-            rows, parts = len(kept), [part.take(kept, axis=1) for part in parts]
+            rows, parts = len(kept), [taken(part, kept) for part in parts]
             columns = {name: weight[kept] for name, weight in columns.items()}
+            labels = [own[kept] for own in labels]
     frequency = columns.get(design.frequency) if design.frequency is not None else None
     n = rows if frequency is None else int(frequency.sum())
-    tally = Tally(n, dropped, batch.rows - dropped - rows, missing, _rounding(parts, names))
+    factors = zip(design.factors, labels, strict=True)
+    orders = {factor.name: own.levels for factor, own in factors if own.ordered}
+    tally = Tally(n, dropped, batch.rows - dropped - rows, missing, rounding, orders)
     precision = columns.get(design.weights) if design.weights is not None else None
-    return Block(rows, parts, precision, frequency, tally)
+    return Block(rows, parts, precision, frequency, labels, tally)
 
 
 def cut(parts: Sequence[Array], count: int) -> tuple[list[Array], list[Floats]]:
@@ -94,12 +110,12 @@ def cut(parts: Sequence[Array], count: int) -> tuple[list[Array], list[Floats]]:
     return first, rest
 
 
-def complete(batch: Batch, names: Sequence[str], *, drop: bool) -> tuple[Mask, dict[str, int]]:
+def complete(design: Design, batch: Batch, *, drop: bool) -> tuple[Mask, dict[str, int]]:
     """Which rows have every value, and how many values each column lacks. Infinity is an error."""
     missing: dict[str, int] = {}
     used, start = np.ones(batch.rows, bool), 0
     for part in batch.numbers:
-        own, start = names[start : start + len(part)], start + len(part)
+        own, start = design.dense_names[start : start + len(part)], start + len(part)
         if part.dtype.kind != "f" or (finite := np.isfinite(part)).all():
             continue
         wrong = np.isinf(part) if drop else ~finite
@@ -108,12 +124,22 @@ def complete(batch: Batch, names: Sequence[str], *, drop: bool) -> tuple[Mask, d
             column = int(wrong[:, row].argmax())
             found = f"{batch.place(row)}: column {own[column]!r}"
             if np.isnan(part[column, row]):
-                raise DataError(f"{found} has no value. Fill it in, or pass --missing drop.")
+                raise _no_value(found)
             raise DataError(f"{found} is infinite. Correct it, or make it missing to drop the row.")
         used &= finite.all(axis=0)
         lacking = (batch.rows - np.count_nonzero(column) for column in finite)
         missing |= {name: int(count) for name, count in zip(own, lacking, strict=True) if count}
+    for factor, labels in zip(design.factors, batch.labels, strict=True):
+        if (absent := labels.codes < 0).any():
+            if not drop:
+                raise _no_value(f"{batch.place(int(absent.argmax()))}: column {factor.name!r}")
+            used &= ~absent
+            missing[factor.name] = int(np.count_nonzero(absent))
     return used, missing
+
+
+def _no_value(found: str) -> DataError:
+    return DataError(f"{found} has no value. Fill it in, or pass --missing drop.")
 
 
 def check_weights(design: Design, columns: Mapping[str, Floats], batch: Batch) -> None:

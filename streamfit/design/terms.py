@@ -1,80 +1,158 @@
-"""The model's columns, settled from the options and the data's schema."""
+"""The model's terms as plain data: what to read, what to compute, and what each is called."""
 
+import keyword
+import math
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
+from typing import NamedTuple, TypeAlias
 
-from streamfit.errors import DataError, UsageError
-from streamfit.options import ModelOptions
-from streamfit.sources.base import Kind, Schema, is_index
+from streamfit.design.syntax import Tree, columns
+from streamfit.errors import DataError, suggestion
+from streamfit.sources.labels import level_order
 
 INTERCEPT = "Intercept"
 
 
+class Numeric(NamedTuple):
+    name: str
+    tree: Tree
+
+
+class Factor(NamedTuple):
+    """A categorical variable."""
+
+    name: str
+    tree: Tree
+    reference: str | None
+    by_value: bool  # whether its levels sort as numbers
+
+
+# The factors of one term, each with whether its reference level is left out.
+Product: TypeAlias = list[tuple[list[Numeric] | Factor, bool]]
+
+
+class Group(NamedTuple):
+    """Terms that are one dense column times the indicator of each cell of some factors."""
+
+    dense: int  # among (1, *predictors)
+    factors: tuple[int, ...]
+    reduced: tuple[bool, ...]
+    label: tuple[str | int, ...]  # the parts of a term's name; a number stands for factors[number]
+
+
 @dataclass(frozen=True)
 class Design:
-    predictors: tuple[str, ...]
-    targets: tuple[str, ...]
+    predictors: tuple[Numeric, ...]
+    targets: tuple[Numeric, ...]
     intercept: bool
-    weights: str | None
-    frequency: str | None
+    groups: tuple[Group, ...] = ()  # the terms after the intercept
+    factors: tuple[Factor, ...] = ()
+    weights: str | None = None
+    frequency: str | None = None
+    where: Tree | None = None
+    vectors: tuple[tuple[str, int], ...] = ()  # list columns, and their lengths
+    levels: tuple[tuple[str, ...], ...] = ()  # of each factor, in order; known after the pass
+    right_side: str = field(default="", compare=False)
     left_out: dict[str, str] = field(default_factory=dict, compare=False)  # column: reason
 
     @cached_property
     def terms(self) -> tuple[str, ...]:
-        return (INTERCEPT,) * self.intercept + self.predictors
+        names = (name for group in self.groups for name in self._names(group))
+        return (INTERCEPT,) * self.intercept + tuple(names)
+
+    @property
+    def centred(self) -> bool:
+        """Whether the terms span a constant: an intercept, or every level of some factors."""
+        return self.intercept or any(not (g.dense or any(g.reduced)) for g in self.groups)
 
     @cached_property
     def weight_columns(self) -> tuple[str, ...]:
         return tuple(name for name in (self.weights, self.frequency) if name is not None)
 
     @cached_property
+    def dense(self) -> tuple[Numeric, ...]:
+        """The numeric columns of a block, in order."""
+        weights = (Numeric(name, ("column", name)) for name in self.weight_columns)
+        return (*self.predictors, *self.targets, *weights)
+
+    @cached_property
+    def dense_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.dense)
+
+    @cached_property
+    def direct(self) -> bool:
+        """Whether the block is just the columns as they are read."""
+        plain = all(column.tree[0] == "column" for column in self.dense)
+        return plain and not self.factors and self.where is None
+
+    @cached_property
     def inputs(self) -> tuple[str, ...]:
-        """The columns to read, in the order that `block` expects."""
-        return self.predictors + self.targets + self.weight_columns
+        """The numbers to read. An entry of a list column is `name[index]`."""
+        if self.direct:
+            return tuple(column.tree[1] for column in self.dense)
+        return self._leaves("column")
 
-    def formula(self, target: str) -> str:
-        right = " + ".join(map(_quoted, self.predictors)) or "1"
-        return f"{_quoted(target)} ~ {right}{'' if self.intercept else ' - 1'}"
+    @cached_property
+    def label_inputs(self) -> tuple[str, ...]:
+        return self._leaves("labels")
+
+    def _leaves(self, kind: str) -> tuple[str, ...]:
+        trees = [
+            *(v.tree for v in self.dense),
+            *(f.tree for f in self.factors),
+            self.where or ("",),
+        ]
+        return tuple(dict.fromkeys(name for tree in trees for name in columns(tree, (kind,))))
+
+    def formula(self, target: Numeric | str) -> str:
+        own = next(t for t in self.targets if target in (t, t.name))
+        left = quoted(own.name) if own.tree == ("column", own.name) else own.name
+        return f"{left} ~ {self.right_side}"
+
+    def term_count(self, level_counts: Sequence[int]) -> int:
+        """Counting the reference levels too."""
+        return sum(math.prod(level_counts[at] for at in group.factors) for group in self.groups)
+
+    def with_levels(
+        self, seen: Sequence[Sequence[str]], orders: Mapping[str, Sequence[str]]
+    ) -> "Design":
+        """`orders` has the declared order of each ordered categorical."""
+        levels = []
+        for factor, own in zip(self.factors, seen, strict=True):
+            declared = {level: at for at, level in enumerate(orders.get(factor.name, ()))}
+            ordered = sorted(own, key=level_order if factor.by_value else None)
+            levels.append(tuple(sorted(ordered, key=lambda v: declared.get(v, len(declared)))))
+            if factor.reference is not None and factor.reference not in own:
+                hint = suggestion(factor.reference, ordered, "levels")
+                raise DataError(f"No used row has {factor.name} = {factor.reference!r}. {hint}")
+        return replace(self, levels=tuple(levels))
+
+    def reference(self, factor: int) -> str:
+        chosen = self.factors[factor].reference
+        return self.levels[factor][0] if chosen is None else chosen
+
+    def coded_levels(self, group: Group) -> list[list[str]]:
+        """For each of the group's factors, the levels that get a term."""
+        return [
+            [level for level in self.levels[at] if not (reduced and level == self.reference(at))]
+            for at, reduced in zip(group.factors, group.reduced, strict=True)
+        ]
+
+    def _names(self, group: Group) -> Iterator[str]:
+        """The first factor varies fastest, as in formulaic."""
+        coded = zip(group.factors, group.reduced, self.coded_levels(group), strict=True)
+        parts = [
+            [f"{self.factors[at].name}[{'T.' * cut}{v}]" for v in own] for at, cut, own in coded
+        ]
+        for cell in product(*reversed(parts)):
+            yield ":".join(
+                part if isinstance(part, str) else cell[-1 - part] for part in group.label
+            )
 
 
-def _quoted(name: str) -> str:
-    return name if re.fullmatch(r"[^\W\d]\w*", name) else f"`{name}`"
-
-
-def named_columns(options: ModelOptions) -> list[str]:
-    return [*options.y, *options.x, *filter(None, (options.weights, options.frequency))]
-
-
-def resolve(options: ModelOptions, schema: Schema) -> Design:
-    targets = options.y or tuple(schema.targets)
-    if not targets:
-        raise UsageError("Name the column to predict with -y.")
-    named = {schema.position(name) for name in [*targets, *named_columns(options)]}
-    chosen: dict[int, str] = {}
-    for name in targets + options.x:
-        if schema.position(name) in chosen:
-            raise UsageError(f"{name!r} is named twice among -y and -x. Name each column once.")
-        chosen[schema.position(name)] = name
-
-    predictors, left_out = list(options.x), {}
-    for position, column in enumerate(() if options.x else schema.columns):
-        if position in named:
-            continue
-        if is_index(column.name):
-            left_out[column.name or f"column {position + 1}"] = "unnamed"
-        elif column.kind in (Kind.NUMBER, Kind.MIXED):
-            predictors.append(schema[column.name].name)
-        else:
-            left_out[column.name] = column.type if column.kind is Kind.OTHER else column.kind.value
-    if not predictors and options.no_intercept:
-        raise DataError(f"{schema.where} has no numeric column to fit on. Name one with -x.")
-    if INTERCEPT in predictors and not options.no_intercept:
-        raise UsageError(
-            f"{schema.where} has a column called {INTERCEPT!r}, which is the name of the constant "
-            "term. Pass --no-intercept to use it as that term, or name the predictors with -x."
-        )
-    intercept = not options.no_intercept
-    return Design(
-        tuple(predictors), targets, intercept, options.weights, options.frequency, left_out
-    )
+def quoted(name: str) -> str:
+    plain = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and not keyword.iskeyword(name)
+    return name if plain else f"`{name}`"

@@ -67,17 +67,20 @@ class Scan:
             return work(0, iter(())) if first is None else reduce(add, parts, first)
 
 
+def budget(options: RunOptions, wanted: int) -> int:
+    """The memory to plan for. The machine is not asked about an amount that any has."""
+    if options.memory or wanted < _SURELY_FREE_BYTES:
+        return options.memory or _SURELY_FREE_BYTES
+    import psutil
+
+    return int(psutil.virtual_memory().total // 2)
+
+
 def affordable_threads(need: Need, options: RunOptions) -> int:
     """As many threads as were asked for and fit in memory. Refuses if one does not."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     wanted, fixed = options.threads or cores or 1, _INTERPRETER_BYTES + need.shared
-    memory = options.memory
-    if memory is None:
-        if fixed + wanted * need.each_thread < _SURELY_FREE_BYTES:
-            return wanted
-        import psutil
-
-        memory = psutil.virtual_memory().total // 2
+    memory = budget(options, fixed + wanted * need.each_thread)
     if fixed + need.each_thread > memory:
         limit = "--memory is" if options.memory else "--memory defaults to half of this machine's:"
         raise DataError(

@@ -49,7 +49,9 @@ def explain(aliased: Sequence[Alias], terms: int, rows: int, *, dropped: bool) -
         clauses.append(f"{terms:,} terms but only {counted(rows, 'row')}")
     for term, equals in aliased:
         if set(equals) <= {INTERCEPT}:
-            finding, subject = f"{term} is constant ({equals.get(INTERCEPT, 0):.10g})", "it"
+            value = equals.get(INTERCEPT, 0)
+            qualifier = "" if abs(value) < 1e7 else " to within the rounding of its stored digits"
+            finding, subject = f"{term} is constant ({value:.10g}){qualifier}", "it"
         else:
             finding, subject = f"{term} = {_combination(equals)}", term
         clauses.append(f"{finding}, so {subject} was left out" if dropped else finding)

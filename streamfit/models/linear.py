@@ -5,11 +5,14 @@ from fractions import Fraction
 
 import numpy as np
 
+from streamfit.accumulators.expansion import expanded
 from streamfit.accumulators.gram import Sums
 from streamfit.arithmetic import Array, Floats, Mask, blas
 from streamfit.arithmetic.exact import Exact
 from streamfit.design.block import USUAL_ROUNDING, Tally
-from streamfit.design.terms import Design, resolve
+from streamfit.design.resolution import resolve
+from streamfit.design.syntax import columns
+from streamfit.design.terms import Design
 from streamfit.errors import DataError, RankError, counted, listed
 from streamfit.inference.goodness import goodness
 from streamfit.inference.rounding import correct_digits
@@ -29,6 +32,7 @@ def fit(source: Source, options: ModelOptions, run: RunOptions) -> Result:
     wanted = summing.fitting_request(design, options, source.schema)
     origin = Provenance(list(source.files), list(source.notes), passes=1)
     sums = summing.sums(design, options, source, wanted, run)
+    summing.check_levels(design, run, list(map(len, sums.cells.levels)))
     result = finish(design, options, sums, origin, source.name)
     if source.repeatable and min(e.digits for e in result.equations) < PROMISED_DIGITS:
         # Each block is judged before the later rows are seen, so rarely the whole falls short.
@@ -44,17 +48,22 @@ def finish(
     """The second half: check the rank, solve, and work out the statistics."""
     tally = sums.tally
     if not tally.n:
-        raise DataError(f"{name} has no usable rows{_why_none(tally)}")
+        raise DataError(f"{name} has no usable rows{_why_none(tally, options)}")
+    design = design.with_levels(sums.cells.levels, tally.orders)
+    gram, dense = expanded(design, sums)
     # Powers of two bring the diagonal near 1 without rounding, whatever the units.
-    exponent = sums.gram.diagonal().exponents() // 2
-    exponent[~sums.gram.diagonal().digits.any(axis=0)] = 0
-    gram = sums.gram.scaled(-exponent[:, None] - exponent)
+    exponent = gram.diagonal().exponents() // 2
+    exponent[~gram.diagonal().digits.any(axis=0)] = 0
+    gram = gram.scaled(-exponent[:, None] - exponent)
     terms = term_slice(design)
     targets = slice(terms.stop, None)
 
-    rounding = [_NO_ROUNDING, *(tally.rounding.get(x, USUAL_ROUNDING) for x in design.predictors)]
+    rounding = [_NO_ROUNDING] + [
+        max((tally.rounding.get(name, 0) for name in columns(x.tree)), default=0) or USUAL_ROUNDING
+        for x in design.predictors
+    ]
     norms = np.sqrt(gram.diagonal().floats())[terms]
-    tolerance = np.array(rounding)[terms] * np.where(norms > 0, norms, 1)
+    tolerance = np.array(rounding)[dense[terms]] * np.where(norms > 0, norms, 1)
     rounded = gram[terms, terms].floats()
     basis, kept = rank.factor(gram[terms, terms], rounded, tolerance)
     aliased = aliasing.dependencies(design.terms, basis, kept, tolerance, exponent[terms])
@@ -77,7 +86,7 @@ def finish(
 
 def term_slice(design: Design) -> slice:
     """Where the terms are in the sums, which start with a column of ones in any case."""
-    return slice(int(not design.intercept), 1 + len(design.predictors))
+    return slice(int(not design.intercept), 1 + len(design.terms) - design.intercept)
 
 
 def _square(matrix: Floats, kept: Mask) -> Floats:
@@ -101,19 +110,20 @@ def _equations(
     solution = least_squares.solve(inner, gram[own, targets], squares, factor, units)
 
     totals = squares.fractions()
-    if design.intercept:
+    centred = design.centred
+    if centred:
         totals -= gram[0, targets].fractions() ** 2 / gram[0, :1].fractions()
-    noise = np.sqrt(sums.noise.floats(-4 * exponent))
+    noise = np.zeros(len(exponent)) if design.factors else np.sqrt(sums.noise.floats(-4 * exponent))
     mean_noise = noise[0] / gram[0, :1].floats()[0]
     noise[0] = 0
     spread = np.linalg.norm(factor, axis=1)
     log_weights = float(sums.log_weights.floats()[0])
 
     equations = []
-    for at, target in enumerate(design.targets):
+    for at, (target, _) in enumerate(design.targets):
         coef, rss, df = solution.coef[:, at], solution.rss[at], n - len(own)
         unit = Fraction(4) ** int(exponent[targets][at])
-        fit = goodness(rss * unit, totals[at] * unit, n, len(own), design.intercept, log_weights)
+        fit = goodness(rss * unit, totals[at] * unit, n, len(own), centred, log_weights)
         mantissa, power = np.frexp(fit.residual_sd)
         with np.errstate(over="ignore"):
             std_error = np.ldexp(mantissa * spread, power - exponent[own])
@@ -133,14 +143,16 @@ def _equations(
     return equations
 
 
-def _why_none(tally: Tally) -> str:
+def _why_none(tally: Tally, options: ModelOptions) -> str:
     if tally.dropped:
         worst = sorted(tally.missing.items(), key=lambda item: -item[1])
-        columns = listed((f"{name!r} in {count:,}" for name, count in worst), 3)
+        names = listed((f"{name!r} in {count:,}" for name, count in worst), 3)
         return (
-            f": {counted(tally.dropped, 'row')} had a missing value ({columns}). "
+            f": {counted(tally.dropped, 'row')} had a missing value ({names}). "
             "Leave such columns out by naming the predictors with -x."
         )
     if tally.weightless:
         return ": every row has weight 0. Check the column of weights."
+    if options.where:
+        return ": none meets --where. Check the condition."
     return ": it has no rows at all. Check the export that made it."

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from streamfit import options
+from streamfit.accumulators.cells import Cells
 from streamfit.accumulators.gram import Sums
 from streamfit.arithmetic import Array
 from streamfit.arithmetic.exact import Exact
 from streamfit.design.block import Tally
-from streamfit.design.terms import Design
+from streamfit.design.terms import Design, Factor, Group, Numeric
 from streamfit.files import File
 from streamfit.inference.goodness import Goodness
 from streamfit.models.result import Alias, Equation, Geometry, Provenance, Result, defined
@@ -27,6 +28,8 @@ def save(result: Result, path: str) -> None:
         "design": asdict(result.design),
         "tally": asdict(sums.tally),
         "low": {name: getattr(sums, name).low for name in _EXACT},
+        "levels": sums.cells.levels,
+        "cells": [[name, table.low] for name, table in sums.cells.tables],
         "aliased": {alias.term: alias.equals for alias in geometry.aliased},
         "condition_number": geometry.condition_number,
         "equations": [
@@ -39,6 +42,7 @@ def save(result: Result, path: str) -> None:
     }
     arrays = {
         **{name: getattr(sums, name).digits for name in _EXACT},
+        **{f"cells{at}": table.digits for at, (_, table) in enumerate(sums.cells.tables)},
         "coef": np.array([e.coef for e in result.equations]),
         "std_error": np.array([e.std_error for e in result.equations]),
         "factor": geometry.factor,
@@ -49,10 +53,7 @@ def save(result: Result, path: str) -> None:
 
 def load(path: str) -> Result:
     with archive.read(path) as (document, arrays):
-        columns: Any = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in document["design"].items()
-        }
-        design = Design(**columns)
+        design = _design(document["design"])
         terms, width = len(design.terms), 1 + len(design.predictors) + len(design.targets)
         aliased = [Alias(term, _floats(equals)) for term, equals in document["aliased"].items()]
         kept = np.array([term not in document["aliased"] for term in design.terms])
@@ -67,9 +68,19 @@ def load(path: str) -> Result:
         def exact(name: str, *shape: int) -> Exact:
             return Exact(array(name, np.int32, *shape), int(document["low"][name]))
 
+        levels, tables = _tuples(document["levels"]), []
+        for at, (name, low) in enumerate(_tuples(document["cells"])):
+            digits = arrays[f"cells{at}"]
+            shape = (len(digits), *(len(levels[factor]) for factor in name[0]))
+            tables.append((name, Exact(array(f"cells{at}", np.int32, *shape), int(low))))
+        cells = Cells(levels, tuple(tables))
         tally = Tally(**document["tally"])
         sums = Sums(
-            exact("gram", width, width), exact("noise", width), exact("log_weights", 1), tally
+            exact("gram", width, width),
+            exact("noise", width),
+            exact("log_weights", 1),
+            tally,
+            cells,
         )
         factor, exponent = (
             array("factor", np.float64, rank, rank),
@@ -85,6 +96,18 @@ def load(path: str) -> Result:
         origin = Provenance(files, list(document["notes"]), int(document["passes"]))
         chosen = options.parse(options.ModelOptions, document["options"])
         return Result(chosen, design, sums, geometry, equations, origin)
+
+
+def _design(stored: dict[str, Any]) -> Design:
+    fields = {name: _tuples(value) for name, value in stored.items()}
+    kinds = {"predictors": Numeric, "targets": Numeric, "groups": Group, "factors": Factor}
+    records = {name: tuple(kind(*item) for item in fields[name]) for name, kind in kinds.items()}
+    fields.update(records)
+    return Design(**fields)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def _floats(values: dict[str, Any]) -> dict[str, float]:

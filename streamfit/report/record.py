@@ -22,6 +22,9 @@ def record(result: Result, equation: Equation) -> dict[str, Any]:
         p_value = t_tails(statistic, df) if df else statistic
         columns = [coef, error, statistic, p_value, coef - margin, coef + margin]
     rows = zip(design.terms, *(column.tolist() for column in columns), strict=True)
+    reduced = sorted(
+        {f for g in design.groups for f, cut in zip(g.factors, g.reduced, strict=True) if cut}
+    )
     found = {
         "schema_version": SCHEMA_VERSION,
         "formula": design.formula(equation.target),
@@ -41,7 +44,9 @@ def record(result: Result, equation: Equation) -> dict[str, Any]:
         **equation.goodness._asdict(),
         "condition_number": result.geometry.condition_number,
         "digits": equation.digits,
-        "centred": design.intercept,
+        "centred": design.centred,
+        "reference_levels": {design.factors[at].name: design.reference(at) for at in reduced},
+        "where": result.options.where,
         "weights": design.weights,
         "frequency": design.frequency,
         "rows_zero_weight": tally.weightless,

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from streamfit.errors import counted, listed, printable
+from streamfit.errors import counted, listed, printable, sized
 
 _WIDTH = 80
 _MOST_NOTES = 20
@@ -39,6 +39,9 @@ def summary(model: Mapping[str, Any]) -> str:
     notes = model["notes"][:_MOST_NOTES]
     if len(model["notes"]) > _MOST_NOTES:
         notes.append(f"See --json for {counted(len(model['notes']) - _MOST_NOTES, 'more note')}.")
+    if references := model["reference_levels"]:
+        levels = ", ".join(f"{name} = {level}" for name, level in references.items())
+        notes.append(f"Reference levels: {levels}.")
     if left_out := model["columns_left_out"]:
         names = ", ".join(f"{name} ({reason})" for name, reason in left_out.items())
         notes.append(f"Not used as predictors: {names}.")
@@ -61,9 +64,26 @@ def scores(records: Sequence[Mapping[str, Any]]) -> str:
     return aligned(rows)
 
 
+def inspection(found: Mapping[str, Any]) -> str:
+    facts = [f"{name}: {value}" for name, value in found["dialect"].items()]
+    size = f", {sized(found['bytes'])}" if found["bytes"] else ""
+    rows = [["column", "kind", "stored as", "first values"]]
+    for column in found["columns"]:
+        first = ", ".join("(missing)" if value is None else str(value) for value in column["first"])
+        rows.append([column["name"] or "(unnamed)", column["kind"], column["type"][:24], first])
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(len(row[at]) for row in rows) for at in range(3)]
+    lines = ["  ".join([*map(str.ljust, row, widths), row[3]]).rstrip() for row in rows]
+    limit = max(_WIDTH, sum(widths) + 30)
+    table = "\n".join(line if len(line) <= limit else line[: limit - 3] + "..." for line in lines)
+    heading = _wrapped([counted(found["files"], "file") + size, *facts])
+    return "\n\n".join(filter(None, [heading, table, _wrapped(found["notes"])]))
+
+
 def _rows_line(model: Mapping[str, Any]) -> str:
     parts = [counted(model["n"], "observation" if model["frequency"] else "row")]
     parts += [f"{role} {model[role]}" for role in ("weights", "frequency") if model[role]]
+    parts += [f"where {condition}" for condition in model["where"]]
     if model["rows_dropped"]:
         worst = sorted(model["missing"].items(), key=lambda item: -item[1])
         where = listed((f"{name} {count:,}" for name, count in worst), 4)

@@ -4,9 +4,11 @@ Buffers are viewed directly, because `to_numpy`, `pa.array` and compute calls wi
 scalars all import pandas, which takes longer than many fits.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,7 @@ import pyarrow as pa
 from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.errors import DataError
 from streamfit.sources.base import Batch, Column, Kind, Request, Schema
+from streamfit.sources.labels import Labels
 
 Values: TypeAlias = pa.Array | pa.ChunkedArray
 _VIEWABLE = (pa.FloatingPointArray, pa.IntegerArray)
@@ -26,6 +29,8 @@ def kind_of(type: pa.DataType) -> Kind:
         return kind_of(type.value_type)
     if _dtype(type) or pa.types.is_decimal(type) or type in (pa.bool_(), pa.null()):
         return Kind.NUMBER
+    if pa.types.is_fixed_size_list(type) and _dtype(type.value_type) and type.list_size:
+        return Kind.NUMBER
     if pa.types.is_date(type) or pa.types.is_timestamp(type):
         return Kind.DATE
     if type in (pa.string(), pa.large_string(), pa.string_view()):
@@ -34,7 +39,31 @@ def kind_of(type: pa.DataType) -> Kind:
 
 
 def schema_of(where: str, schema: pa.Schema) -> Schema:
-    return Schema(where, [Column(f.name, kind_of(f.type), str(f.type)) for f in schema])
+    index = re.search(rb'"index_columns": \[([^]]*)\]', (schema.metadata or {}).get(b"pandas", b""))
+    stored = index[1].decode(errors="replace") if index and b"{" not in index[1] else ""
+    columns = (column_of(field.name, field.type) for field in schema)
+    return Schema(where, [c._replace(labels_rows=f'"{c.name}"' in stored) for c in columns])
+
+
+@contextmanager
+def intact(name: str, format: str) -> Iterator[None]:
+    """Report Arrow's failures to decode a file as a `DataError`."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, MemoryError):
+            raise
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise DataError(
+            f"{name} is not a whole {format} file: it is truncated or corrupt ({reason}). "
+            "Copy or write it again."
+        ) from None
+
+
+def column_of(name: str, type: pa.DataType) -> Column:
+    kind = kind_of(type)
+    length = getattr(type, "list_size", 0) if kind is Kind.NUMBER else 0
+    return Column(name, kind, str(type), length, getattr(type, "tz", None))
 
 
 def check_numeric(schema: Schema, positions: Sequence[int]) -> None:
@@ -59,8 +88,13 @@ def numbers(values: Values) -> Array:
     """The values, with NaN for null; dates as days since 1970. A view where that is possible."""
     if isinstance(values, pa.ChunkedArray):
         chunks = [numbers(chunk) for chunk in values.chunks]
-        return chunks[0] if len(chunks) == 1 else np.concatenate(chunks or [np.empty(0)])
+        return chunks[0] if len(chunks) == 1 else np.concatenate(chunks or [np.empty(0)], axis=-1)
     type = values.type
+    if pa.types.is_fixed_size_list(type):
+        size = type.list_size
+        items = numbers(values.values.slice(values.offset * size, len(values) * size))
+        matrix = items.reshape(len(values), size).T
+        return np.where(_bits(values, 0), matrix, np.nan) if values.null_count else matrix
     if not len(values) or values.null_count == len(values):
         return np.full(len(values), np.nan)
     if dtype := _dtype(type):
@@ -85,6 +119,39 @@ def cast(values: Values, type: pa.DataType) -> Values:
     from pyarrow._compute import CastOptions, call_function
 
     return call_function("cast", [values], CastOptions.safe(type))
+
+
+def encoded(values: Values) -> tuple[Array, pa.Array]:
+    """Codes, with -1 for null, and the distinct values."""
+    from pyarrow._compute import call_function
+
+    if isinstance(values, pa.ChunkedArray):
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    if pa.types.is_float16(values.type) or pa.types.is_null(values.type):
+        values = cast(values, pa.float32())
+    if not pa.types.is_dictionary(values.type):
+        values = call_function("dictionary_encode", [values])
+    codes = view(values.indices, str(_dtype(values.indices.type))).astype(np.intp)
+    return np.where(_bits(values, 0), codes, -1) if values.null_count else codes, values.dictionary
+
+
+def labels(values: Values) -> Labels:
+    try:
+        codes, distinct = encoded(values)
+    except pa.ArrowNotImplementedError:
+        raise DataError(f"A column of {values.type} cannot be a category. Leave it out.") from None
+    return Labels.of_values(codes, distinct.to_pylist(), getattr(values.type, "ordered", False))
+
+
+def wall_clock(micros: Array, zone: str) -> Array:
+    """Microseconds since 1970 UTC, as the clocks in a zone show them."""
+    import pyarrow.compute as pc
+
+    buffers = [None, pa.py_buffer(micros)]
+    return view(
+        pc.local_timestamp(pa.Array.from_buffers(pa.timestamp("us", zone), len(micros), buffers)),
+        "i8",
+    )
 
 
 def view(values: pa.Array, dtype: str) -> Array:
@@ -116,6 +183,11 @@ def from_truths(values: Mask) -> pa.Array:
     return pa.Array.from_buffers(pa.bool_(), len(values), [None, bits])
 
 
+def repeated(value: Any, kind: Kind, rows: int) -> pa.ChunkedArray:
+    null = pa.scalar(None, {Kind.TEXT: pa.string(), Kind.DATE: pa.date32()}.get(kind, pa.int64()))
+    return pa.chunked_array([pa.repeat(null if value is None else value, rows)])
+
+
 def from_texts(texts: Sequence[str]) -> pa.Array:
     encoded = [text.encode(errors="replace") for text in texts]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
@@ -125,16 +197,17 @@ def from_texts(texts: Sequence[str]) -> pa.Array:
 
 def batches(
     rows: int,
-    columns: Sequence[Values | Array],
+    columns: Sequence[Any],
     request: Request,
     place: Callable[[int], str],
     share: float,
 ) -> Iterator[Batch]:
-    """Cut the request's numbers, followed by its verbatim columns, into batches.
+    """Cut the request's numbers, labels and verbatim columns, given in that order, into batches.
 
     A numpy entry is (columns, rows), and may stand for several of the numbers.
     """
-    first = len(columns) - len(request.verbatim)
+    last = len(columns) - len(request.verbatim)
+    first = last - len(request.labels)
     if not rows:
         return
     # A short last batch would have to wait for more rows, at the cost of a copy.
@@ -142,6 +215,7 @@ def batches(
     if rows > step >= _EVEN_ROWS:
         step = min(-(-rows // (-(-rows // step) * _EVEN_ROWS)) * _EVEN_ROWS, step)
     held = [c if isinstance(c, np.ndarray) else _unwrapped(c) for c in columns[:first]]
+    coded = [c if isinstance(c, Labels) else labels(c) for c in columns[first:last]]
     for start in range(0, rows, step):
         own = slice(start, min(start + step, rows))
         parts = (
@@ -149,10 +223,17 @@ def batches(
             if rows <= step
             else [c[:, own] if isinstance(c, np.ndarray) else c[own] for c in held]
         )
-        parts = [c if isinstance(c, np.ndarray) else numbers(c)[None] for c in parts]
-        verbatim = [_chunked(column[own]) for column in columns[first:]]
+        parts = [c if isinstance(c, np.ndarray) else np.atleast_2d(numbers(c)) for c in parts]
+        verbatim = [_chunked(column[own]) for column in columns[last:]]
         count = own.stop - start
-        yield Batch(count, parts, verbatim, offset(place, start), share * count / rows)
+        yield Batch(
+            count,
+            parts,
+            verbatim,
+            offset(place, start),
+            share * count / rows,
+            [c[own] for c in coded],
+        )
 
 
 def _unwrapped(values: Values) -> Values | Array:

@@ -7,13 +7,17 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from datetime import UTC, date, datetime, time
 from enum import Enum
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from streamfit.arithmetic import Array
-from streamfit.errors import DataError, suggestion
+import numpy as np
+
+from streamfit.arithmetic import Array, Mask
+from streamfit.errors import DataError, counted, suggestion
 from streamfit.files import File
+from streamfit.sources.labels import Labels
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -31,6 +35,13 @@ class Column(NamedTuple):
     name: str
     kind: Kind
     type: str  # as the source stores it
+    length: int = 0  # of a fixed-length list of numbers
+    zone: str | None = None  # of a timestamp
+    labels_rows: bool = False  # whether pandas stored it as its index
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind is Kind.TEXT
 
 
 class Request(NamedTuple):
@@ -42,6 +53,10 @@ class Request(NamedTuple):
     split_rows: int
     # If the model took "all numeric columns": the names that the first file has.
     only: frozenset[str] | None = None
+    labels: tuple[str, ...] = ()  # delivered as `Labels`
+    lengths: tuple[tuple[str, int], ...] = ()  # of the list columns among the numbers
+    observed: bool = False  # whether the rows are taken as observations, not just predicted
+    where: Any = None  # a bound condition; what cannot meet it need not be read
 
 
 class Batch(NamedTuple):
@@ -50,24 +65,58 @@ class Batch(NamedTuple):
     verbatim: list[pa.ChunkedArray]
     place: Callable[[int], str]  # of a row, such as "a.csv, line 7"
     share: float  # of the source's size
+    labels: Sequence[Labels] = ()
+
+    def select(self, wanted: Mask) -> Batch:
+        if wanted.all():
+            return self
+        rows = np.flatnonzero(wanted)
+        return self._replace(
+            rows=len(rows),
+            numbers=[taken(part, rows) for part in self.numbers],
+            labels=[labels[rows] for labels in self.labels],
+            place=lambda row: self.place(int(rows[row])),
+        )
+
+
+def taken(part: Array, rows: Array) -> Array:
+    """Some rows of (columns, rows). `take` is the faster, but first copies a strided array."""
+    return part.take(rows, axis=1) if part.flags.c_contiguous else part[:, rows]
+
+
+def days(moment: date) -> float:
+    """Since 1970-01-01 UTC. A time without a zone counts as UTC."""
+    if not isinstance(moment, datetime):
+        moment = datetime.combine(moment, time())
+    since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - datetime(
+        1970, 1, 1, tzinfo=UTC
+    )
+    return since.days + (since.seconds * 10**6 + since.microseconds) / 86400e6
 
 
 Split = Callable[[], Iterator[Batch]]
 
 
-class Source(Protocol):
-    name: str
+class Reader(Protocol):
+    """Rows that can be read in parts, such as one file."""
+
     schema: Schema
-    size: int | None  # in the units of `Batch.share`; None if unknown
-    repeatable: bool
-    files: Sequence[File]
-    notes: Sequence[str]
 
     def splits(self, request: Request) -> Iterator[Split]:
         """Parts that can be read at the same time, in the order of their rows."""
 
     def reader_bytes(self, request: Request) -> int:
         """The memory that one thread needs to read a split."""
+
+
+class Source(Reader, Protocol):
+    """All the rows that the user passed."""
+
+    name: str
+    size: int | None  # in the units of `Batch.share`; None if unknown
+    repeatable: bool
+    files: Sequence[File]
+    notes: Sequence[str]
 
 
 def folded(name: str) -> str:
@@ -85,6 +134,8 @@ class Schema:
 
     def __init__(self, where: str, columns: Sequence[Column], targets: Sequence[str] = ()) -> None:
         self.where, self.columns = where, columns
+        self.dialect: dict[str, str] = {}  # how the file is read, for `inspect`
+        self.matrix_width: int | None = None  # of an X whose columns have only positions
         self._found: dict[Request, tuple[list[int], list[int]]] = {}
         self.targets = targets  # the y of a pair (X, y), which the user need not name
 
@@ -120,6 +171,8 @@ class Schema:
         if not found:
             names = [column.name for column in self.columns]
             hint = suggestion(name, names, "columns")
+            if len(names) == 1 and self.dialect:
+                hint += " If that is several names, pass --delimiter."
             if names and all(re.fullmatch(r"[-+\d.,eE]*", name) for name in names):
                 hint += (
                     " If the first row is data, pass --no-header; the columns are then x0, x1, ..."
@@ -133,16 +186,25 @@ class Schema:
         return found[0]
 
     def positions(self, request: Request) -> tuple[list[int], list[int]]:
-        """Of the request's numbers, and of its verbatim columns."""
+        """Of the request's numbers, and of its labels followed by its verbatim columns."""
         if request not in self._found:
+            numbers = list(map(self.position, request.numbers))
             for column in self.columns if request.only is not None else ():
-                if column.kind is Kind.NUMBER and column.name not in (request.only or ()):
+                if (
+                    column.kind is Kind.NUMBER
+                    and not column.labels_rows
+                    and column.name not in (request.only or ())
+                ):
                     self._check_extra(column.name, request.only or frozenset())
-            numbers, verbatim = (
-                map(self.position, request.numbers),
-                map(self.position, request.verbatim),
-            )
-            self._found[request] = list(numbers), list(verbatim)
+            others = list(map(self.position, request.labels + request.verbatim))
+            lengths = dict(request.lengths)
+            for name in request.numbers:
+                if self[name].length != lengths.get(name, 0):
+                    raise DataError(
+                        f"{self.where}: column {name!r} holds {self[name].type}, but the model "
+                        f"takes {counted(lengths.get(name, 1), 'number')} a row from it."
+                    )
+            self._found[request] = numbers, others
         return self._found[request]
 
     def _check_extra(self, name: str, known: frozenset[str]) -> None:

@@ -2,26 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Protocol
 
 from streamfit import files
 from streamfit.errors import DataError, listed
 from streamfit.files import File
 from streamfit.options import ReadOptions
-from streamfit.sources.base import Batch, Request, Schema, Split
+from streamfit.sources.base import Batch, Reader, Request, Split
+from streamfit.sources.hive import Partitioned, Partitions
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _SMALL_FILE = 8_000_000
-
-
-class Reader(Protocol):
-    """One file."""
-
-    schema: Schema
-
-    def splits(self, request: Request) -> Iterator[Split]: ...
-
-    def reader_bytes(self, request: Request) -> int: ...
 
 
 class Dataset:
@@ -39,8 +29,8 @@ class Dataset:
         self.repeatable = all(file.size is not None for file in self._files)
         self.size = sum(file.size or 0 for file in self._files) if self.repeatable else None
         self._first: Reader | None = None
-        self._first = self._open(self._files[0])
-        self.schema = self._first.schema
+        self._partitions = Partitions(self._files)
+        self.schema = self._open(self._files[0]).schema
 
     def reader_bytes(self, request: Request) -> int:
         return self._open(self._files[0]).reader_bytes(request)
@@ -51,6 +41,8 @@ class Dataset:
         small: list[File] = []
         size = 0
         for file in self._files:
+            if request.where and self._partitions.rule_out(file, request):
+                continue
             large = file.size is None or file.size > max(_SMALL_FILE, enough // 4)
             if small and (large or size >= enough):
                 yield partial(self._read_whole, small, request)
@@ -69,13 +61,22 @@ class Dataset:
                 yield from split()
 
     def _open(self, file: File) -> Reader:
-        like = self._first
-        if like is not None and file is self._files[0]:
-            return like
-        if _is_parquet(file):
+        reader = self._first if self._first and file is self._files[0] else self._reader(file)
+        self._first = self._first or reader
+        keys = self._partitions.values(file)
+        return Partitioned(reader, keys, self._partitions.kinds) if keys else reader
+
+    def _reader(self, file: File) -> Reader:
+        like, magic = self._first, _magic(file)
+        # The byte after the magic number tells Parquet from a CSV whose first column is PAR1.
+        if magic.startswith(b"PAR1\x15") or (_named_parquet(file) and file.size is not None):
             from streamfit.sources.parquet import ParquetFile
 
             return ParquetFile(file, like if isinstance(like, ParquetFile) else None)
+        if magic == b"ARROW1\0\0":
+            from streamfit.sources.ipc import IpcFile
+
+            return IpcFile(file)
         from streamfit.sources.text.reader import TextFile
 
         return TextFile(
@@ -87,9 +88,8 @@ def _named_parquet(file: File) -> bool:
     return file.path.lower().endswith(_PARQUET_SUFFIXES)
 
 
-def _is_parquet(file: File) -> bool:
+def _magic(file: File) -> bytes:
     if file.size is None:
-        return False
+        return b""
     with files.reading(file.name), open(file.path, "rb", buffering=0) as handle:
-        # The byte after the magic number tells Parquet from a CSV whose first column is PAR1.
-        return _named_parquet(file) or handle.read(5) == b"PAR1\x15"
+        return handle.read(8)

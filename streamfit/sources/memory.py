@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from numbers import Real
@@ -114,22 +115,48 @@ class LazyStream(Stream):
     repeatable = True
 
     def __init__(self, query: Any) -> None:
-        super().__init__([query.clear().collect()])
+        with _running():
+            super().__init__([query.clear().collect()])
         self._query = query
 
     def splits(self, request: Request) -> Iterator[Split]:
-        names = {self.schema[name].name for name in request.numbers + request.verbatim}
-        self._frames = map(_frame, self._query.select(sorted(names)).collect_batches())
+        names = {
+            self.schema[name].name for name in request.numbers + request.labels + request.verbatim
+        }
+        self._frames = map(
+            _frame, _collected(self._query, sorted(names) or [self.schema.columns[0].name])
+        )
         return super().splits(request)
+
+
+@contextmanager
+def _running() -> Iterator[None]:
+    try:
+        yield
+    except sys.modules["polars"].exceptions.PolarsError as error:
+        raise DataError(f"The polars query failed: {error}") from error
+
+
+def _collected(query: Any, names: Sequence[str]) -> Iterator[Any]:
+    with _running():
+        yield from query.select(names).collect_batches()
 
 
 def in_memory(data: Any) -> Source:
     if _is(data, "polars", "LazyFrame"):
         return LazyStream(data)
+    if hasattr(type(data), "readlines") or _is(data, "polars", "Series"):
+        raise UsageError(f"streamfit cannot read a {type(data).__name__}. Pass a path or a table.")
+    if _is(data, "pandas", "Series"):
+        return _frame(data.to_dict())  # one row of a frame
     if isinstance(data, Iterator | pa.RecordBatchReader):
         return Stream(data)
     if isinstance(data, list) and _is_table(data[0]):
         return Stream(data)
+    if isinstance(data, tuple) and all(map(_is_table, data)):
+        first, *rest = ({column.name for column in _frame(table).schema.columns} for table in data)
+        if len(data) != 2 or first & rest[0]:
+            return Stream(data)
     if not _is_table(data) and hasattr(data, "__arrow_c_stream__"):
         return Stream(pa.RecordBatchReader.from_stream(data))
     return _frame(data)
@@ -145,17 +172,17 @@ def _is_table(data: Any) -> bool:
         isinstance(data, pa.Table | pa.RecordBatch | Mapping)
         or _is(data, "pandas", "DataFrame")
         or _is(data, "polars", "DataFrame")
-        or (isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) == 2)
+        or (isinstance(data, tuple) and len(data) == 2 and not np.isscalar(data[0]))
     )
 
 
 def _frame(data: Any) -> Frame:
     if isinstance(data, tuple) and len(data) == 2:
         x, y = data
-        targets = _matrix(y, "y")
-        if len(targets) == 1:
+        targets = _frame(y).held if _is_table(y) else _matrix(y, "y")
+        if len(targets) == 1 and not _is_table(y):
             targets = [targets[0]._replace(column=targets[0].column._replace(name="y"))]
-        return Frame(_frame(x).held if _is_table(x) else _matrix(x, "x"), targets)
+        return Frame(_frame(x).held, targets) if _is_table(x) else _positional(x, targets)
     if isinstance(data, pa.Table | pa.RecordBatch):
         named = zip(data.column_names, data.columns, strict=True)
     elif isinstance(data, Mapping) or _is(data, "pandas", "DataFrame"):
@@ -165,7 +192,7 @@ def _frame(data: Any) -> Frame:
     elif isinstance(data, np.ndarray) and data.dtype.names:
         named = zip(data.dtype.names, map(data.__getitem__, data.dtype.names), strict=True)
     elif isinstance(data, np.ndarray | list):
-        return Frame(_matrix(data, "x"))
+        return _positional(data, [])
     else:
         raise UsageError(
             f"streamfit cannot read a {type(data).__name__}. Pass a path, a pair (X, y), a dict "
@@ -174,9 +201,17 @@ def _frame(data: Any) -> Frame:
     return Frame([_column(str(name), values) for name, values in named])
 
 
+def _positional(x: Any, targets: list[_Held]) -> Frame:
+    frame = Frame(held := _matrix(x, "x"), targets)
+    frame.schema.matrix_width = len(held)
+    return frame
+
+
 def _column(name: str, values: Any) -> _Held:
-    if np.isscalar(values) or values is None:
-        values = [values]
+    if isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
+        values = [values[()] if isinstance(values, np.ndarray) else values]
+    if hasattr(getattr(values, "dtype", None), "fill_value"):
+        values = np.asarray(values)  # a sparse pandas column
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in _REAL and np.ndim(values) == 1:
         return _Held(Column(name, Kind.NUMBER, str(dtype)), _unmasked(values)[None])
@@ -189,7 +224,7 @@ def _column(name: str, values: Any) -> _Held:
         # Harmless unless the column is used.
         kind = Kind.MIXED if _mostly_numbers(values) else Kind.OTHER
         return _Held(Column(name, kind, f"mixed values ({error})"), pa.nulls(len(values)))
-    return _Held(Column(name, arrow.kind_of(values.type), str(values.type)), values)
+    return _Held(arrow.column_of(name, values.type), values)
 
 
 def _mostly_numbers(values: Any) -> bool:
@@ -205,7 +240,7 @@ def _matrix(values: Any, prefix: str) -> list[_Held]:
             matrix = matrix.astype(np.float64)
         if matrix.dtype.kind not in _REAL or matrix.ndim not in (1, 2):
             raise ValueError(f"it is {matrix.dtype} with shape {matrix.shape}")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise DataError(f"{prefix} must be a dense vector or matrix of numbers: {error}.") from None
     matrix, type = np.atleast_2d(matrix.T), str(matrix.dtype)
     return [
@@ -217,6 +252,7 @@ def _unmasked(values: Any) -> Array:
     if _is(values, "numpy.ma", "MaskedArray"):
         return np.where(np.ma.getmaskarray(values), np.nan, values.data)
     array = np.asarray(values)
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     return array.astype(np.float64) if array.itemsize > 8 and array.dtype.kind == "f" else array
 
 

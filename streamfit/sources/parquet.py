@@ -1,9 +1,10 @@
 """Parquet files. A split is a run of row groups."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import date
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -12,10 +13,10 @@ import pyarrow as pa
 from pyarrow._parquet import ParquetReader
 
 from streamfit.arithmetic.scratch import Scratch
-from streamfit.errors import DataError
 from streamfit.files import File
 from streamfit.sources import arrow
-from streamfit.sources.base import Batch, Request, Schema, Split
+from streamfit.sources.base import Batch, Request, Schema, Split, days
+from streamfit.sources.pruning import ruled_out
 
 # A column that is being streamed holds a dictionary and a page or two, of about 1 MB each.
 # A shorter column takes less memory when it is read whole and its reader is let go.
@@ -23,6 +24,7 @@ _STREAMING_BYTES = 4_000_000
 _WHOLE_ROWS = 1 << 18
 _WHOLE_VALUES = 1 << 18  # read in one call
 _DOUBLE = {pa.float64()}
+_TEXT = {pa.string(), pa.large_string()}
 _TINY_FILE = 1 << 20
 
 
@@ -41,24 +43,26 @@ class ParquetFile:
                 self.schema, self._leaves = like.schema.elsewhere(file.name), like._leaves
                 return
             self.schema = arrow.schema_of(file.name, self._types)
+            self.schema.dialect = {"format": "Parquet"}
             counts = [_leaf_count(type) for type in self._types.types]
             self._leaves = [
                 range(end - n, end) for n, end in zip(counts, accumulate(counts), strict=True)
             ]
 
     @contextmanager
-    def _opened(self) -> Iterator[ParquetReader]:
+    def _opened(self, coded: Sequence[int] = ()) -> Iterator[ParquetReader]:
         """A reader of one's own: one that threads share can crash the process."""
-        try:
+        with arrow.intact(self._file.name, "Parquet"):
             # A tiny file is read into memory, and its first split reuses the first reader.
             tiny = (self._file.size or 0) < _TINY_FILE
             try:
-                reader = self._spare.pop()
+                reader = ([] if coded else self._spare).pop()
             except IndexError:
                 reader, handle = ParquetReader(), pa.OSFile(self._file.path)
                 reader.open(
                     pa.BufferReader(handle.read_buffer()) if tiny else handle,
                     metadata=self._metadata,
+                    read_dictionary=list(coded) or None,
                     pre_buffer=False,
                     buffer_size=0 if tiny else 1 << 16,
                     page_checksum_verification=True,
@@ -67,17 +71,12 @@ class ParquetFile:
                 if tiny and self._metadata is None:
                     self._spare.append(reader)
             yield reader
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            if isinstance(error, MemoryError):
-                raise
-            raise DataError(
-                f"{self._file.name} is not a whole Parquet file: it is truncated or corrupt "
-                f"({str(error).strip().splitlines()[0].rstrip('.')}). Copy or write it again."
-            ) from None
 
     def reader_bytes(self, request: Request) -> int:
         longest = max(self._group_rows(), default=0)
-        columns = len(request.numbers) + len(request.verbatim)
+        columns = len(request.numbers + request.labels + request.verbatim) + sum(
+            n for _, n in request.lengths
+        )
         return columns * min(10 * max(longest, request.batch_rows), _STREAMING_BYTES)
 
     def _group_rows(self) -> list[int]:
@@ -89,8 +88,29 @@ class ParquetFile:
         arrow.check_numeric(self.schema, numbers)
         rows = self._group_rows()
         starts = [0, *accumulate(rows)]
-        for groups in _runs(range(len(rows)), rows, request.split_rows):
+        wanted = [
+            g for g in range(len(rows)) if not ruled_out(request.where, partial(self._bounds, g))
+        ]
+        for groups in _runs(wanted, rows, request.split_rows):
             yield partial(self._read, request, numbers + verbatim, groups, rows, starts)
+
+    def _bounds(self, group: int, name: str) -> tuple[Any, Any] | None:
+        """From the writer's statistics, for the types whose order is the same as ours."""
+        if name not in self.schema or self.schema[name].length:
+            return None
+        position = self.schema.position(name)
+        found = self._metadata.row_group(group).column(self._leaves[position].start).statistics
+        if found is None or not found.has_min_max:
+            return None
+        try:
+            low, high = found.min, found.max
+        except (ValueError, OverflowError):
+            return None
+        if isinstance(low, date):
+            return days(low) - 1e-9, days(high) + 1e-9
+        if isinstance(low, int | float):
+            return float(low), float(high)
+        return (low, high) if isinstance(low, str) and isinstance(high, str) else None
 
     def _read(
         self,
@@ -101,7 +121,14 @@ class ParquetFile:
         starts: list[int],
     ) -> Iterator[Batch]:
         row_size = (self._file.size or 0) / max(starts[-1], 1)
-        with self._opened() as reader:
+        # Text decodes fastest as codes. Asking that of a stored dictionary would lose its order.
+        texts = [
+            p
+            for p in map(self.schema.position, request.labels)
+            if self._types.field(p).type in _TEXT
+        ]
+        coded = [self._leaves[p].start for p in texts if positions.count(p) == 1]
+        with self._opened(coded) as reader:
             for run in _runs(groups, rows, request.batch_rows):
                 start, stop = starts[run.start], starts[run.stop]
                 for count, columns in self._decode(reader, run, stop - start, positions, request):
@@ -126,6 +153,7 @@ class ParquetFile:
             columns = self._whole_columns(reader, run, rows, positions)
             if (
                 rows > request.batch_rows
+                and not request.labels
                 and {self._types.field(p).type for p in positions} == _DOUBLE
             ):
                 # Arrow would round each column's memory up by a third, and could not reuse it.
@@ -154,14 +182,14 @@ class ParquetFile:
         return leaves, [index[position] for position in positions]
 
 
-def _runs(groups: range, rows: list[int], enough: int) -> Iterator[range]:
+def _runs(groups: Sequence[int], rows: list[int], enough: int) -> Iterator[range]:
     """Consecutive row groups, gathered until they have enough rows."""
-    first, total = groups.start, 0
-    for group in groups:
-        total += rows[group]
-        if total >= enough or group == groups[-1]:
-            yield range(first, group + 1)
-            first, total = group + 1, 0
+    count = total = 0
+    for group, following in pairwise([*groups, -1]):
+        count, total = count + 1, total + rows[group]
+        if total >= enough or following != group + 1:
+            yield range(group + 1 - count, group + 1)
+            count = total = 0
 
 
 def _leaf_count(type: pa.DataType) -> int:

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from streamfit.errors import DataError
 from streamfit.options import ReadOptions
 from streamfit.sources.base import Column, Kind, folded
-from streamfit.sources.text import spelling
+from streamfit.sources.text.fields import Field, fields
 from streamfit.sources.text.records import MOST_ROW_BYTES, Syntax
-from streamfit.sources.text.spelling import Spelling
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 100
@@ -21,17 +20,18 @@ _SAMPLE_CELLS = 20_000
 
 class Dialect(NamedTuple):
     syntax: Syntax
-    spelling: Spelling
+    fields: Sequence[Field]
     columns: Sequence[Column]
     preamble: bytes  # everything before the first row of data
     header: bytes  # the header's line, without its end
-    first_cells: frozenset[str]  # values seen in the sample's text columns
+    categories: frozenset[str]  # values that recur in the sample's text columns
 
 
 class _Row(NamedTuple):
     cells: list[str]
     start: int  # offsets in the text
     stop: int
+    after: int  # where the last row that was not blank ended
 
 
 def sniff(name: str, head: bytes, options: ReadOptions, wanted: Sequence[str]) -> Dialect:
@@ -50,39 +50,42 @@ def sniff(name: str, head: bytes, options: ReadOptions, wanted: Sequence[str]) -
     _, header, delimiter = max(guesses, key=lambda guess: guess[0])
     if header is None:
         raise DataError(f"{name} is empty. Check the export that made it.")
-    body = header.start if options.no_header else header.stop
+    if options.decimal == delimiter and len(header.cells) == 1:
+        delimiter = ";"  # one column, whose commas are decimal marks
+    body = header.after if options.no_header else header.stop
     count = min(max(_SAMPLE_CELLS // len(header.cells), 20), 1000)
     rows = [row.cells for row in islice(_rows(text, body, delimiter), count)]
     names = [f"x{at}" for at in range(len(header.cells))] if options.no_header else header.cells
-    names = _aligned(names, rows)
-
+    names = _aligned(names, rows, quoted=text[body:].lstrip().startswith('"'))
     sample = [
-        row for row in rows if (len(row) == len(names) and row != header.cells) or options.no_header
+        row for row in rows if len(row) == len(names) and (options.no_header or row != header.cells)
     ]
-    missing = (*spelling.MISSING, *options.na_value)
-    usual = Spelling(missing, options.decimal, point_is_usual=delimiter != ";")
-    values = [Counter(row[at] for row in sample if at < len(row)) for at in range(len(names))]
-    kinds, votes = zip(*(_kind(counts, usual) for counts in values), strict=True)
-    tally: Counter[str] = sum(votes, Counter())
-    decimal = options.decimal or (max(".,", key=tally.__getitem__) if tally else None)
+    values = [Counter(row[at] for row in sample) for at in range(len(names))]
+    found = fields(values, delimiter, options)
 
     def encoded(part: str) -> bytes:
         return part.encode(errors="surrogateescape")
 
     return Dialect(
         Syntax(delimiter.encode(), b"\r" if "\n" not in text and "\r" in text else b"\n"),
-        usual._replace(decimal=decimal),
+        found,
         [
-            Column(encoded(n).decode(errors="replace"), k, k.value)
-            for n, k in zip(names, kinds, strict=True)
+            Column(
+                encoded(name).decode(errors="replace"),
+                f.kind,
+                f.kind.value,
+                zone="UTC" if f.zoned else None,
+            )
+            for name, f in zip(names, found, strict=True)
         ],
         encoded(text[:body]),
         b"" if options.no_header else encoded(text[header.start : header.stop].strip("\r\n")),
         frozenset(
             v
-            for counts, k in zip(values, kinds, strict=True)
+            for counts, f in zip(values, found, strict=True)
+            if f.kind is Kind.TEXT
             for v, n in counts.items()
-            if k is Kind.TEXT and n > 1
+            if n > 1
         ),
     )
 
@@ -97,11 +100,12 @@ def _rows(text: str, start: int, delimiter: str) -> Iterator[_Row]:
             stop = line.end()
             yield line[0]
 
-    first = start
+    first = after = start
     for cells in csv.reader(lines(), delimiter=delimiter, skipinitialspace=delimiter != " "):
         cells = [cell.strip() for cell in cells]
         if any(cells):
-            yield _Row(cells, first, stop)
+            yield _Row(cells, first, stop, after)
+            after = stop
         first = stop
 
 
@@ -123,6 +127,7 @@ def _header(
         fits = abs(len(row.cells) - width) <= 1 and 2 * len(filled) > width - (
             width == 2 and not row.cells[0]
         )
+        fits = fits and not row.cells[0].startswith("# ")
         return named, fits, len(filled) if named else 0
 
     # The search ends at the first row that looks like data: full, with a number in it.
@@ -141,38 +146,13 @@ def _header(
     return (named, width > 1 and fits, round(agreeing / len(rows), 1), clean, width), header
 
 
-def _aligned(names: list[str], rows: list[list[str]]) -> list[str]:
-    """The names, with a blank for the row labels that R writes or for a trailing delimiter."""
+def _aligned(names: list[str], rows: list[list[str]], quoted: bool) -> list[str]:
+    """The names, with a blank for a trailing delimiter or for the quoted row labels of R."""
     if rows and all(len(row) == len(names) + 1 for row in rows):
         if not any(row[-1] for row in rows):
             return [*names, ""]
-        labels = [row[0] for row in rows]
-        counted = all(map(str.isdigit, labels)) and labels[:2] == ["1", "2"]
-        if len(set(labels)) == len(labels) and (counted or not any(map(spelling.marks, labels))):
+        if quoted and all(row[-1] for row in rows) and len({row[0] for row in rows}) == len(rows):
             return ["", *names]
     if rows and not names[-1] and all(len(row) == len(names) - 1 for row in rows):
         return names[:-1]
     return names
-
-
-def _kind(counts: Counter[str], usual: Spelling) -> tuple[Kind, Counter[str]]:
-    """A column's kind, and its votes for the decimal mark.
-
-    A column that is numbers by most of its rows, or by most of its distinct values, stays
-    numeric, so that a stray word in it is reported.
-    """
-    votes: Counter[str] = Counter()
-    numbers, words = [], []
-    for text in counts:
-        if marks := spelling.marks(text):
-            numbers.append(text)
-            votes[marks] += 1
-        elif not usual.is_missing(text):
-            words.append(text)
-    del votes[".,"]
-    by_rows = sum(map(counts.__getitem__, numbers)) >= sum(map(counts.__getitem__, words))
-    if by_rows or len(numbers) >= len(words):
-        return Kind.NUMBER, votes
-    units = {re.sub(r"^[-+]?[0-9][0-9.,]*", "#", text) for text in words}
-    with_unit = len(units) == 1 and len(words) >= 10 and bool(re.fullmatch(r"#\D+", *units))
-    return Kind.NUMBER if with_unit else Kind.TEXT, Counter()

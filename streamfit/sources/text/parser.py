@@ -7,7 +7,8 @@ same values.
 
 import csv
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,11 +16,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from streamfit.arithmetic import Array
 from streamfit.errors import DataError, counted
 from streamfit.sources import arrow
-from streamfit.sources.base import Batch, Request, Schema
-from streamfit.sources.text import bare, spelling
+from streamfit.sources.base import Batch, Kind, Request, Schema
+from streamfit.sources.labels import Labels
+from streamfit.sources.text import bare
 from streamfit.sources.text.dialect import Dialect
+from streamfit.sources.text.fields import numeric_markers
+from streamfit.sources.text.spelling import Unreadable
 
 _BARE, _MARKED, _SPELLED = range(3)
 _RETRY_EVERY = 8  # pieces, after which a faster way is tried again
@@ -36,71 +41,86 @@ class Piece(NamedTuple):
 class Parser:
     def __init__(self, schema: Schema, dialect: Dialect, request: Request) -> None:
         self._schema, self._dialect, self._request = schema, dialect, request
-        self._numbers, self._verbatim = schema.positions(request)
-        spelled = dialect.spelling
-        self._fastest = _BARE
-        if self._verbatim or (spelled.decimal or ("." if spelled.point_is_usual else "")) != ".":
-            self._fastest = _MARKED
-        # A marker such as -999 must be compared as text.
-        numeric_marker = any(map(spelling.marks, spelled.missing[len(spelling.MISSING) :]))
-        if numeric_marker or not self._numbers or set(self._numbers) & set(self._verbatim):
-            self._fastest = _SPELLED
-        self._way = self._fastest
-        self._pieces = 0
+        self._numbers, self._others = schema.positions(request)
+        own = [dialect.fields[at] for at in self._numbers]
+        # Dates, and columns that are also wanted as text, are always converted from text.
+        self._floats = [
+            at
+            for at, field in zip(self._numbers, own, strict=True)
+            if field.kind is not Kind.DATE and at not in self._others
+        ]
+        # Where the mark is in doubt, one that never occurs lets only integers through.
+        marks = {dialect.fields[at].plain_mark for at in self._floats}
+        self._mark = (marks.pop() if len(marks) == 1 else None) or "\x01"
+        self._fastest = _MARKED if self._floats else _SPELLED
+        if self._mark == "." and self._floats == self._numbers and not self._others:
+            self._fastest = _BARE
+        self._way, self._pieces = self._fastest, 0
+        self._markers = numeric_markers(own[0]) if own else []
         self._names = list(map(str, range(len(schema.columns))))
 
     def batches(self, piece: Piece) -> Iterator[Batch]:
         self._pieces += 1
         if self._pieces % _RETRY_EVERY == 0:
             self._way = self._fastest
-        if piece.last:
+        if piece.last and self._request.observed:
             self._check_total(piece)
+        piece, rows, numbers, others = self._parsed(piece)
+        if self._markers:
+            numbers = [c if isinstance(c, np.ndarray) else arrow.numbers(c)[None] for c in numbers]
+            numbers = [np.where(np.isin(part, self._markers), np.nan, part) for part in numbers]
+        place = partial(self._place, piece)
+        yield from arrow.batches(rows, numbers + others, self._request, place, piece.share)
+
+    def _parsed(self, piece: Piece) -> tuple[Piece, int, list[Any], list[Any]]:
+        """The piece as it was parsed, its rows, its numbers, and its other columns."""
         if self._way == _BARE:
-            matrix = bare.numbers(
-                piece.data, piece.length, self._dialect.syntax, len(self._names), self._numbers
-            )
+            syntax, width = self._dialect.syntax, len(self._names)
+            matrix = bare.numbers(piece.data, piece.length, syntax, width, self._numbers)
             if matrix is not None:
-                place = partial(self._place, piece)
-                yield from arrow.batches(
-                    matrix.shape[1], [matrix], self._request, place, piece.share
-                )
-                return
+                return piece, matrix.shape[1], [matrix], []
             self._way = _MARKED
         if self._way == _MARKED:
             try:
-                table = self._table(pa.py_buffer(piece.data)[: piece.length], _MARKED)
+                table = self._table(pa.py_buffer(piece.data)[: piece.length], self._floats)
             except pa.ArrowInvalid:
                 self._way = _SPELLED
         if self._way == _SPELLED:
             piece = self._tidied(piece)
             table = self._text_table(piece)
-        place = partial(self._place, piece)
         columns = dict(zip(map(int, table.column_names), table.columns, strict=True))
-        numbers = [self._parsed(columns[at], at, place) for at in self._numbers]
-        verbatim = [self._text(columns[at], at, place) for at in self._verbatim]
-        yield from arrow.batches(len(table), numbers + verbatim, self._request, place, piece.share)
+        labelled = len(self._request.labels)
+        try:
+            numbers, others = [], []
+            for at in self._numbers:
+                numbers.append(self._as_numbers(columns[at], at))
+            for number, at in enumerate(self._others):
+                others.append(
+                    self._as_labels(columns[at], at) if number < labelled else _text(columns[at])
+                )
+        except Unreadable as error:
+            found = f"{self._place(piece, error.row)}: column {self._schema.columns[at].name!r}"
+            raise DataError(f"{found} holds {error.text}, which {error.cause}") from None
+        return piece, len(table), numbers, others
 
-    def _table(self, data: Any, way: int) -> pa.Table:
-        syntax, spelled = self._dialect.syntax, self._dialect.spelling
-        types = {str(at): pa.binary() for at in self._numbers + self._verbatim or [0]}
-        if way < _SPELLED:
-            types.update({str(at): pa.float64() for at in self._numbers})
+    def _table(self, data: Any, floats: Sequence[int]) -> pa.Table:
+        types = {str(at): pa.binary() for at in self._numbers + self._others or [0]}
+        types.update({str(at): pa.float64() for at in floats})
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=len(data) + 1, column_names=self._names
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=syntax.delimiter.decode(),
+                delimiter=self._delimiter(),
                 newlines_in_values=True,
                 ignore_empty_lines=len(self._names) > 1,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
-                null_values=spelled.missing,
-                # While the mark is in doubt, a mark that never occurs lets only integers through.
-                decimal_point=spelled.decimal or ("." if spelled.point_is_usual else "\x01"),
+                null_values=self._dialect.fields[floats[0]].missing if floats else [],
+                decimal_point=self._mark,
             ),
         )
 
@@ -120,7 +140,7 @@ class Parser:
 
     def _text_table(self, piece: Piece) -> pa.Table:
         try:
-            return self._table(piece.data, _SPELLED)
+            return self._table(piece.data, ())
         except pa.ArrowInvalid as error:
             reason = str(error)
         lines = piece.data.decode(errors="replace").splitlines(keepends=True)
@@ -144,31 +164,17 @@ class Parser:
     def _delimiter(self) -> str:
         return self._dialect.syntax.delimiter.decode()
 
-    def _parsed(self, column: pa.ChunkedArray, at: int, place: Callable[[int], str]) -> Any:
+    def _as_numbers(self, column: pa.ChunkedArray, at: int) -> Any:
         if column.type == pa.float64():
             return column
-        try:
-            return self._dialect.spelling.numbers(self._text(column, at, place))[None]
-        except spelling.Unreadable as error:
-            name, text = self._schema.columns[at].name, repr(error.text[:60])
-            cause = f"is not a number. Correct it, or pass --na-value {text} if it means missing."
-            if error.ambiguous:
-                cause = "could be a fraction or thousands. Pass --decimal '.' or --decimal ','."
-            message = f"{place(error.row)}: column {name!r} holds {text}, which {cause}"
-            raise DataError(message) from None
+        codes, distinct = arrow.encoded(column)
+        with _in_rows(codes):
+            return self._dialect.fields[at].numbers(_text(distinct))[codes][None]
 
-    def _text(self, column: pa.ChunkedArray, at: int, place: Callable[[int], str]) -> pa.Array:
-        raw = column.combine_chunks()
-        try:
-            return raw.cast(pa.string())
-        except pa.ArrowInvalid:
-            row = next(
-                r for r, v in enumerate(raw.to_pylist()) if v.decode(errors="ignore").encode() != v
-            )
-            raise DataError(
-                f"{place(row)}: column {self._schema.columns[at].name!r} is not UTF-8 text. "
-                "Pass the file's encoding, such as --encoding cp1252."
-            ) from None
+    def _as_labels(self, column: pa.ChunkedArray, at: int) -> Labels:
+        codes, distinct = arrow.encoded(column)
+        with _in_rows(codes):
+            return self._dialect.fields[at].labels(codes, _text(distinct).to_pylist())
 
     def _place(self, piece: Piece, row: int) -> str:
         syntax, data = self._dialect.syntax, piece.data[: piece.length]
@@ -181,12 +187,35 @@ class Parser:
 
     def _check_total(self, piece: Piece) -> None:
         """A spreadsheet's closing row of totals would pass for one more observation."""
+        newline = self._dialect.syntax.newline
         data = piece.data[: piece.length].rstrip(b"\r\n\t ,;|")
-        start = data.rfind(self._dialect.syntax.newline) + 1
-        label = re.match(rb'(?i)[\s,;|"]*((?:grand )?totals?:?|sum)[ "]*[,;|\t]', data[start:])
-        if label and label[1].decode() not in self._dialect.first_cells:
-            line = piece.line() + data.count(self._dialect.syntax.newline)
-            raise DataError(
-                f"{self._schema.where}, line {line:,} looks like a row of totals, which would "
-                "distort the result. Remove it, or move it up if it is data."
-            )
+        for back, line in enumerate(reversed(data.rsplit(newline, 6)[-6:])):
+            label = re.match(rb'(?i)[\s,;|"]*((?:grand )?totals?:?|sum)[ "]*[,;|\t]', line)
+            if label and label[1].decode() not in self._dialect.categories:
+                number = piece.line() + data.count(newline) - back
+                raise DataError(
+                    f"{self._schema.where}, line {number:,} looks like a row of totals, which "
+                    "would distort the result. Remove it, or move it up if it is data."
+                )
+            if re.search(rb'[,;|\t][ "]*[-+$(]?[0-9]', line):
+                return  # only notes can follow the totals
+
+
+def _text(raw: arrow.Values) -> arrow.Values:
+    try:
+        return arrow.cast(raw, pa.string())
+    except pa.ArrowInvalid:
+        values = raw.to_pylist()
+        row = next(at for at, v in enumerate(values) if v.decode(errors="ignore").encode() != v)
+        cause = "is not UTF-8 text. Pass the file's encoding, such as --encoding cp1252."
+        raise Unreadable(row, values[row].decode(errors="replace"), cause) from None
+
+
+@contextmanager
+def _in_rows(codes: Array) -> Iterator[None]:
+    """Turn the place of an unreadable value among the distinct ones into its first row."""
+    try:
+        yield
+    except Unreadable as error:
+        error.row = int((codes == error.row).argmax())
+        raise

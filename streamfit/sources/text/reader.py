@@ -12,7 +12,7 @@ from streamfit import files
 from streamfit.errors import DataError, sized
 from streamfit.files import File
 from streamfit.options import ReadOptions
-from streamfit.sources.base import Batch, Request, Schema, Split
+from streamfit.sources.base import Batch, Kind, Request, Schema, Split
 from streamfit.sources.text.dialect import Dialect, sniff
 from streamfit.sources.text.parser import Parser, Piece
 from streamfit.sources.text.records import MOST_ROW_BYTES
@@ -24,37 +24,27 @@ _STREAM_PIECES = 4  # in a split
 
 
 class TextFile:
+    dialect: Dialect
+    schema: Schema
+
     def __init__(
         self, file: File, options: ReadOptions, wanted: Sequence[str], like: "TextFile | None"
     ) -> None:
         self._file = file
         stream = TextStream(file, options.encoding)
         try:
-            head = _head(stream)
-            self.dialect: Dialect
-            if (
-                like
-                and like.dialect.header
-                and like.dialect.spelling.decimal
-                and head.startswith(like.dialect.preamble)
-            ):
-                self.dialect = like.dialect
+            head, known = _head(stream), like and like.dialect
+            # Small files of one export would spend longer on sniffing than on parsing.
+            if like and known and _is_standard(known) and head.startswith(known.preamble):
+                self.dialect, self.schema = known, like.schema.elsewhere(file.name)
             else:
                 self.dialect = sniff(file.name, head, options, wanted)
+                self.schema = Schema(file.name, self.dialect.columns)
+                self.schema.dialect = _described(self.dialect, stream)
         finally:
             if file.size is not None:
                 stream.close()
-        same = like is not None and self.dialect is like.dialect
-        self.schema: Schema = (
-            like.schema.elsewhere(file.name)
-            if like and same
-            else Schema(file.name, self.dialect.columns)
-        )
-        self.encoding, self.compression, self._plain = (
-            stream.encoding,
-            stream.compression,
-            stream.plain,
-        )
+        self._encoding, self._plain = stream.encoding, stream.plain
         self._pipe = stream if file.size is None else None
         self._piece_bytes = min(
             max(_PIECE_BYTES, _COLUMN_BYTES * len(self.schema.columns)), 16 << 20
@@ -114,7 +104,7 @@ class TextFile:
         return int(np.count_nonzero(codes == self.dialect.syntax.newline[0]))
 
     def _streamed(self) -> Iterator[Iterable[Piece]]:
-        stream = self._pipe or TextStream(self._file, self.encoding)
+        stream = self._pipe or TextStream(self._file, self._encoding)
         try:
             preamble = self.dialect.preamble
             data = b""
@@ -155,6 +145,25 @@ class TextFile:
                 f"the limit of {sized(MOST_ROW_BYTES)}. Store such data as Parquet."
             )
         return len(data)
+
+
+def _is_standard(dialect: Dialect) -> bool:
+    """Whether the header alone shows that another file is to be read the same way."""
+    settled = all(f.decimal == "." and f.date_order is None for f in dialect.fields)
+    return settled and bool(dialect.header) and dialect.syntax.delimiter == b","
+
+
+def _described(dialect: Dialect, stream: TextStream) -> dict[str, str]:
+    marks = {field.plain_mark for field in dialect.fields if field.kind is Kind.NUMBER}
+    header = str(dialect.preamble.count(dialect.syntax.newline)) if dialect.header else "none"
+    return {
+        "format": "text",
+        "compression": stream.compression or "none",
+        "encoding": stream.encoding,
+        "delimiter": repr(dialect.syntax.delimiter.decode()),
+        "decimal mark": " and ".join(sorted(map(repr, marks - {None}))) or "unknown",
+        "header line": header,
+    }
 
 
 def _head(stream: TextStream) -> bytes:

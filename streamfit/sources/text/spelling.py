@@ -1,8 +1,7 @@
 """How people spell numbers and missing values. The patterns suit both `re` and Arrow's RE2."""
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -11,23 +10,10 @@ from streamfit.arithmetic import Floats, Mask
 from streamfit.sources import arrow
 
 MISSING = (
-    "",
-    "NA",
-    "N/A",
-    "n/a",
-    "NaN",
-    "NULL",
-    "null",
-    "None",
-    "?",
-    "#N/A",
-    "#NA",
-    "<NA>",
-    ".",
-    "\\N",
+    *("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "?", ".", "\\N"),
+    *("NaN", "nan", "-nan", "+nan", "NULL", "null", "None"),
 )
 PADDING = ' \t"\u00a0\u202f'
-PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _GAP = "[ \u00a0\u202f]*"
 _MONEY = "(?:US\\$|R\\$|[$€£¥₹₩₽]|USD|EUR|GBP|CHF)"
 _MINUS = "[-\u2212\u2013]"
@@ -57,36 +43,33 @@ def marks(text: str) -> str:
 
 
 class Unreadable(Exception):  # noqa: N818
-    def __init__(self, row: int, text: str, ambiguous: bool) -> None:
-        self.row, self.text, self.ambiguous = row, text, ambiguous
+    """`cause` finishes the sentence "the column holds this text, which ..."."""
+
+    def __init__(self, row: int, text: str, cause: str | None, expected: str = "a number") -> None:
+        self.row, self.text = row, repr(text[:60])
+        usual = (
+            f"is not {expected}. Correct it, or pass --na-value {self.text} if it means missing."
+        )
+        self.cause = cause or usual
 
 
-class Spelling(NamedTuple):
-    """How one file spells its values."""
-
-    missing: Sequence[str]
-    decimal: str | None  # None if the file has not shown which
-    point_is_usual: bool  # whether 1.234 is a decimal when nothing else tells
-
-    def is_missing(self, text: str) -> bool:
-        return text in self.missing or text.lower() in map(str.lower, self.missing)
-
-    def numbers(self, texts: pa.Array) -> Floats:
-        """The numbers in a column of text, with NaN for missing. Raises `Unreadable`."""
-        import pyarrow.compute as pc
-
-        texts = pc.utf8_trim(texts, PADDING)
-        absent = matches(texts, "(?i:" + "|".join(map(escaped, self.missing)) + ")")
-        readings = [_read(texts, mark, ~absent) for mark in self.decimal or ".,"]
-        first, last = readings[0], readings[-1]
-        values = np.where(np.isnan(first), last, first)
-        torn = (first != last) & ~np.isnan(first) & ~np.isnan(last)
-        if self.point_is_usual and torn.any():
-            torn &= matches(texts, ".*,.*")
-        if (wrong := torn | (np.isnan(values) & ~absent)).any():
-            row = int(wrong.argmax())
-            raise Unreadable(row, texts[row].as_py(), bool(torn[row]))
-        return values
+def numbers(texts: pa.Array, absent: Mask, decimal: str | None, point_is_usual: bool) -> Floats:
+    """NaN where `absent`. Without a decimal mark, each value must show its own."""
+    readings = [_read(texts, mark, ~absent) for mark in decimal or ".,"]
+    first, last = readings[0], readings[-1]
+    values = np.where(np.isnan(first), last, first)
+    torn = (first != last) & ~np.isnan(first) & ~np.isnan(last)
+    if point_is_usual and torn.any():
+        torn &= matches(texts, ".*,.*")
+    if (wrong := torn | (np.isnan(values) & ~absent)).any():
+        row = int(wrong.argmax())
+        text, cause = texts[row].as_py(), None
+        if torn[row]:
+            cause = "could be a fraction or thousands. Pass --decimal '.' or --decimal ','."
+        elif marks(text):
+            cause = f"does not have the decimal mark {decimal!r}. Correct it, or pass --decimal."
+        raise Unreadable(row, text, cause)
+    return values
 
 
 def escaped(text: str) -> str:

@@ -5,6 +5,7 @@ import io
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from typing import IO, Any
 
 import pyarrow as pa
@@ -31,7 +32,7 @@ class TextStream:
         self._raw: IO[bytes]
         with files.reading(file.name):
             if file.path == files.STDIN:
-                self._raw = sys.stdin.buffer
+                self._raw = sys.stdin.buffer if sys.stdin else io.BytesIO()
             else:
                 self._raw = self._closing.enter_context(open(file.path, "rb"))  # noqa: SIM115
         self._decoder: codecs.IncrementalDecoder | None = None
@@ -86,8 +87,9 @@ class TextStream:
             return self._only_member()
         if self.compression is None:
             return raw
-        module = {"gzip": "gzip", "bz2": "bz2", "xz": "lzma"}[self.compression]
-        return __import__(module).open(raw)
+        # ISA-L inflates about three times as fast as zlib.
+        module = {"gzip": "isal.igzip", "bz2": "bz2", "xz": "lzma"}[self.compression]
+        return import_module(module).open(io.BufferedReader(raw))
 
     def _only_member(self) -> IO[bytes]:
         import zipfile
@@ -133,6 +135,11 @@ class _Rejoined(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
     def read(self, size: int = -1) -> bytes:
         first, self._first = self._first[:size], self._first[size:]

@@ -1,0 +1,223 @@
+"""Wilkinson notation. formulaic does the algebra of terms and chooses their coding.
+
+formulaic runs a formula's text as Python, so it never sees the user's: each factor is first
+checked here and replaced by a placeholder.
+"""
+
+import ast
+import re
+import warnings
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from streamfit.design.binding import Binder
+from streamfit.design.syntax import Expression, Tree, columns, function_name, leaf
+from streamfit.design.terms import Factor, Numeric, Product, quoted
+from streamfit.errors import UsageError
+from streamfit.sources.labels import level_text
+
+MOST_TERMS = 20_000  # of a formula, before categories and splines expand them
+MOST_NESTING = 20
+_MOST_DEGREE = 50
+_SPLINE = ("x", "df", "knots", "degree", "include_intercept", "lower_bound", "upper_bound")
+
+
+class Formula(NamedTuple):
+    """Checked text. The right side is operators, with an `Expression` for each factor."""
+
+    text: str
+    targets: list[Expression]
+    right: list[str | Expression]
+
+    def columns(self) -> list[str]:
+        factors = [f for f in [*self.targets, *self.right] if isinstance(f, Expression)]
+        return [name for f in factors for name in columns(f.tree(_argument(f)))]
+
+
+def parse(text: str) -> Formula:
+    from formulaic.errors import FormulaicError
+    from formulaic.parser.algos.tokenize import tokenize
+
+    try:
+        tokens = [(t.token, t.kind.value if t.kind else "") for t in tokenize(text)]
+    except FormulaicError as error:
+        raise _wrong(text, str(error).splitlines()[0]) from None
+    items: list[str | Expression] = []
+    for token, kind in tokens:
+        if kind == "python":
+            items.append(Expression(token))
+        elif kind == "name" and token != ".":
+            items.append(Expression(quoted(token)))
+        elif kind == "operator" and re.fullmatch(r"[-+*:/^~.]+|in", token):
+            items += ["%in%"] if token == "in" else re.findall(r"\*\*|.", token)
+        elif re.fullmatch(r"[().]|[0-9]{1,3}", token):
+            items.append(token)
+        else:
+            raise _wrong(text, f"{token!r} is not allowed here. Put arithmetic inside I(...)")
+    if items.count("~") != 1:
+        raise _wrong(text, "It needs one ~, as in 'price ~ area + age'")
+    left, right = items[: items.index("~")], items[items.index("~") + 1 :]
+    targets = [item for item in left[::2] if isinstance(item, Expression)]
+    if len(left) != 2 * len(targets) - 1 or set(left[1::2]) - {"+"} or not right:
+        raise _wrong(text, "It needs targets joined by + before the ~, and terms after it")
+    for base, power in pairwise(right):
+        if power in ("**", "^") and isinstance(base, Expression):
+            raise _wrong(text, f"A power of one factor is that factor. Write I({base.text}**2)")
+    return Formula(text, targets, right)
+
+
+def expand(
+    formula: Formula, binder: Binder, others: Sequence[str], no_intercept: bool
+) -> tuple[bool, list[Product]]:
+    """Whether there is an intercept, and the other terms. `others` is what a dot stands for."""
+    import formulaic
+    import pandas as pd
+
+    factors: dict[str, list[Numeric] | Factor] = {}
+    placeholders: dict[Any, str] = {}
+
+    def placeholder(item: str | Expression) -> str:
+        if item == ".":
+            return f"({' + '.join(placeholder(Expression(quoted(n))) for n in others) or '1'})"
+        if isinstance(item, str):
+            return item
+        name = placeholders.setdefault(item.name(), f"v{len(placeholders)}")
+        factors[name] = _factor(item, binder)
+        return name
+
+    text = " ".join(map(placeholder, formula.right))
+    _check_size(formula.text, text.replace("(", "( ").replace(")", " )").split())
+    two = pd.Categorical(["a"], ["a", "b"])
+    frame = pd.DataFrame(
+        {n: two if isinstance(f, Factor) else [1.0] for n, f in factors.items()} or {"v": [0]}
+    )
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            terms = formulaic.Formula(text + " - 1" * no_intercept)
+            structure = terms.get_model_matrix(frame, context={}).model_spec.structure
+    except (formulaic.errors.FormulaicError, ValueError, TypeError, RecursionError):
+        raise _wrong(formula.text, "Its operators and brackets do not fit together") from None
+    scoped = [term for entry in structure for term in entry.scoped_terms]
+    if any(term.scale != 1 for term in scoped):
+        raise _wrong(formula.text, "A number cannot multiply a term. Write I(2 * x)")
+    products = [[(factors[f.factor.expr], f.reduced) for f in term.factors] for term in scoped]
+    return [] in products, [product for product in products if product]
+
+
+def _check_size(original: str, tokens: Sequence[str]) -> None:
+    """Refuse a formula that would expand without bound, by an upper bound on its terms."""
+    stack, last = [[0, 1, 1]], "+"  # finished terms, the running product, its last operand
+    for token in [*tokens, "+"]:
+        size = 1
+        if token == "(":
+            stack.append([0, 1, 1])
+            stack[-1].append(last in ("*", "/"))
+            if len(stack) > MOST_NESTING:
+                raise _wrong(original, f"It is nested deeper than the limit of {MOST_NESTING}")
+            continue
+        if token == ")" and len(stack) > 1:
+            inner = stack.pop()
+            size, last = inner[0] + inner[1], "*" if inner[3] else ":"
+        top = stack[-1]
+        if token in ("+", "-"):
+            top[:2] = top[0] + top[1], 1
+        elif token.isdigit() and last in ("**", "^"):
+            top[1] *= top[2] ** max(int(token) - 1, 0)
+        elif token[0] in "v)":
+            top[1], top[2] = top[1] * (size + (last in ("*", "/"))), size
+        last = token
+        if top[0] + top[1] > 5 * MOST_TERMS:
+            raise _wrong(original, f"It would expand past the limit of {MOST_TERMS:,} terms")
+
+
+def _wrong(text: str, reason: str) -> UsageError:
+    return UsageError(f"The formula {text[:80]!r} cannot be read. {reason.rstrip('.')}.")
+
+
+def _argument(factor: Expression) -> ast.expr:
+    """The expression inside C(), poly() or bs(); otherwise the whole factor."""
+    node = factor.node
+    special = function_name(node) in ("C", "poly", "bs")
+    return node.args[0] if special and isinstance(node, ast.Call) and node.args else node
+
+
+def column_factor(name: str, binder: Binder) -> list[Numeric] | Factor:
+    """A column by itself: categories if it is text, and a block if it is a list."""
+    column = binder.schema[name]
+    if column.length:
+        return [
+            Numeric(f"{name}[{at}]", ("column", f"{name}[{at}]")) for at in range(column.length)
+        ]
+    if column.is_text:
+        return Factor(name, ("labels", name), None, by_value=False)
+    return [Numeric(name, ("column", name))]
+
+
+def _factor(factor: Expression, binder: Binder) -> list[Numeric] | Factor:
+    node, function = factor.node, function_name(factor.node)
+    tree = factor.tree(_argument(factor))
+    if not isinstance(node, ast.Call) and tree[0] == "column":
+        return column_factor(tree[1], binder)
+    if not isinstance(node, ast.Call) or _argument(factor) is node:
+        return [Numeric(factor.name(), binder.number(tree, factor))]
+
+    def settings(*names: str) -> dict[str, Any]:
+        given = dict(zip(names[1:], node.args[1:], strict=False)) | {
+            k.arg or "": k.value for k in node.keywords
+        }
+        if len(node.args) > len(names) or not set(given) <= set(names[1:]):
+            factor.refuse(f"{function}() takes only {', '.join(names)}")
+        return {name: factor.constant(value) for name, value in given.items()}
+
+    if function == "C":
+        if len(node.args) > 1:
+            factor.refuse("the reference level is chosen as in C(x, ref='south')")
+        reference = settings("x", "ref").get("ref")
+        plain = tree[0] == "column"
+        by_value = not (plain and binder.schema[tree[1]].is_text)
+        bound = ("labels", tree[1]) if plain else binder.number(tree, factor)
+        name = f"C({factor.name(node.args[0])})"
+        return Factor(name, bound, None if reference is None else level_text(reference), by_value)
+    x = binder.number(tree, factor)
+    trees = (
+        _powers(factor, x, settings("x", "degree", "raw"))
+        if function == "poly"
+        else _splines(factor, x, settings(*_SPLINE))
+    )
+    return [Numeric(f"{factor.name()}[{index}]", basis) for index, basis in trees.items()]
+
+
+def _degree(factor: Expression, value: Any) -> int:
+    if not isinstance(value, int) or not 1 <= value <= _MOST_DEGREE:
+        factor.refuse(f"the degree must be a whole number from 1 to {_MOST_DEGREE}")
+    return value
+
+
+def _powers(factor: Expression, x: Tree, settings: dict[str, Any]) -> dict[int, Tree]:
+    if not settings.get("raw"):
+        factor.refuse("orthogonal polynomials depend on other rows. Write poly(x, 3, raw=True)")
+    return {k: ("**", x, leaf(k + 1)) for k in range(_degree(factor, settings.get("degree", 1)))}
+
+
+def _splines(factor: Expression, x: Tree, settings: dict[str, Any]) -> dict[int, Tree]:
+    if "df" in settings or not {"lower_bound", "upper_bound"} <= set(settings):
+        factor.refuse(
+            "the knots and bounds would depend on other rows. "
+            "Write bs(x, knots=[2, 5], lower_bound=0, upper_bound=10)"
+        )
+    degree, inner = _degree(factor, settings.get("degree", 3)), settings.get("knots", [])
+    knots = [
+        settings["lower_bound"],
+        *(inner if isinstance(inner, list) else [inner]),
+        settings["upper_bound"],
+    ]
+    if (
+        not all(isinstance(k, int | float) for k in knots)
+        or knots != sorted(knots)
+        or knots[0] == knots[-1]
+    ):
+        factor.refuse("the knots must be numbers that rise from the lower bound to the upper")
+    padded = [float(knot) for knot in knots[:1] * degree + knots + knots[-1:] * degree]
+    indices = range(0 if settings.get("include_intercept") else 1, len(padded) - degree - 1)
+    return {index: ("spline", index, x, degree, *padded) for index in indices}

@@ -1,0 +1,151 @@
+"""The design, settled from the options and the data's schema."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
+
+from streamfit.design import formula
+from streamfit.design.binding import Binder
+from streamfit.design.syntax import Expression, columns
+from streamfit.design.terms import INTERCEPT, Design, Factor, Group, Numeric, Product, quoted
+from streamfit.errors import DataError, UsageError
+from streamfit.options import ModelOptions
+from streamfit.sources.base import Kind, Schema, is_index
+
+
+def named_columns(options: ModelOptions) -> list[str]:
+    """The columns that the options mention. This checks their text before any file is read."""
+    if options.formula is not None and (options.x or options.y):
+        raise UsageError("Give the model either as a formula or with -y and -x, not both.")
+    mentioned = [] if options.formula is None else formula.parse(options.formula).columns()
+    conditions = [name for text in options.where for name in columns(Expression(text).tree())]
+    return [*options.y, *options.x, *mentioned, *_weight_columns(options), *conditions]
+
+
+def _weight_columns(options: ModelOptions) -> list[str]:
+    return [name for name in (options.weights, options.frequency) if name is not None]
+
+
+def resolve(options: ModelOptions, schema: Schema) -> Design:
+    binder = Binder(schema, options.timezone)
+    left_out: dict[str, str] = {}
+    if options.formula is None:
+        names = options.y or schema.targets
+        if not names:
+            raise UsageError("Name the column to predict with -y, or give a formula with -f.")
+        if twice := _repeated([schema[name].name for name in [*names, *options.x]]):
+            raise UsageError(f"{twice!r} is named twice among -y and -x. Name each column once.")
+        targets = [Numeric(name, ("column", name)) for name in names]
+        chosen = options.x or _others(
+            schema, [*names, *_weight_columns(options)], _NUMERIC, left_out
+        )
+        intercept, products = not options.no_intercept, _main_effects(chosen, binder, options)
+        right_side = (" + ".join(map(quoted, chosen)) or "1") + " - 1" * options.no_intercept
+    else:
+        parsed = formula.parse(options.formula)
+        targets = [_target(expression, binder) for expression in parsed.targets]
+        named = [*(name for t in targets for name in columns(t.tree)), *_weight_columns(options)]
+        others = (
+            _others(schema, named, (*_NUMERIC, Kind.TEXT), left_out) if "." in parsed.right else []
+        )
+        intercept, products = formula.expand(parsed, binder, others, options.no_intercept)
+        right_side = options.formula.partition("~")[2].strip() + " - 1" * options.no_intercept
+    if not products and not intercept:
+        raise DataError(f"The model has no term to fit on {schema.where}. Name one with -x.")
+
+    predictors, factors, groups = _grouped(products)
+    if twice := _repeated(
+        [
+            *[INTERCEPT] * intercept,
+            *(g.label[0] for g in groups if len(g.label) == 1 and not g.factors),
+        ]
+    ):
+        raise UsageError(
+            f"Two terms would be called {twice!r}. Rename the column; if it is the constant term, "
+            "pass --no-intercept."
+        )
+    conditions = [binder.number(e.tree(), e) for e in map(Expression, options.where)]
+    mentioned = [
+        *named_columns(options),
+        *(column.name for column in schema.columns if column.length),
+    ]
+    vectors = {name: schema[name].length for name in mentioned if schema[name].length}
+    return Design(
+        predictors=predictors,
+        targets=tuple(dict.fromkeys(targets)),
+        intercept=intercept,
+        groups=groups,
+        factors=factors,
+        weights=options.weights,
+        frequency=options.frequency,
+        where=("and", *conditions) if conditions else None,
+        vectors=tuple(vectors.items()),
+        right_side=right_side,
+        left_out=left_out,
+    )
+
+
+_NUMERIC = (Kind.NUMBER, Kind.MIXED)
+
+
+def _repeated(names: Sequence[str | int]) -> str | int | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
+
+
+def _others(
+    schema: Schema, named: Sequence[str], kinds: Sequence[Kind], left_out: dict[str, str]
+) -> list[str]:
+    """The columns of these kinds that are not named. The rest go into `left_out`."""
+    taken, chosen = set(map(schema.position, named)), []
+    for position, column in enumerate(schema.columns):
+        if position in taken:
+            continue
+        if is_index(column.name):
+            left_out[column.name or f"column {position + 1}"] = "unnamed"
+        elif column.labels_rows:
+            left_out[column.name] = "index"
+        elif column.kind in kinds:
+            chosen.append(schema[column.name].name)
+        else:
+            left_out[column.name] = column.type if column.kind is Kind.OTHER else column.kind.value
+    return chosen
+
+
+def _main_effects(names: Sequence[str], binder: Binder, options: ModelOptions) -> list[Product]:
+    """Without an intercept, the first categorical keeps all its levels."""
+    factors = [formula.column_factor(name, binder) for name in names]
+    full = next((f for f in factors if options.no_intercept and isinstance(f, Factor)), None)
+    return [[(factor, factor is not full)] for factor in factors]
+
+
+def _target(expression: Expression, binder: Binder) -> Numeric:
+    tree = expression.tree()
+    if tree[0] == "column":
+        return Numeric(tree[1], tree)
+    return Numeric(expression.name(), binder.number(tree, expression))
+
+
+def _grouped(
+    products: Sequence[Product],
+) -> tuple[tuple[Numeric, ...], tuple[Factor, ...], tuple[Group, ...]]:
+    """The distinct dense columns and factors, and the terms in terms of them."""
+    dense: dict[Numeric, int] = {}
+    factors: dict[Factor, int] = {}
+    groups = []
+    for term in products:
+        coded = [(factor, reduced) for factor, reduced in term if isinstance(factor, Factor)]
+        indices = tuple(factors.setdefault(factor, len(factors)) for factor, _ in coded)
+        choices: list[Sequence[Numeric | int]] = [
+            [indices.index(factors[f])] if isinstance(f, Factor) else f for f, _ in reversed(term)
+        ]
+        for backwards in product(*choices):
+            numbers = [part for part in reversed(backwards) if isinstance(part, Numeric)]
+            column = dense.setdefault(reduce(_times, numbers), len(dense) + 1) if numbers else 0
+            label = tuple(p.name if isinstance(p, Numeric) else p for p in reversed(backwards))
+            groups.append(Group(column, indices, tuple(reduced for _, reduced in coded), label))
+    return tuple(dense), tuple(factors), tuple(groups)
+
+
+def _times(first: Numeric, second: Numeric) -> Numeric:
+    return Numeric(f"{first.name}:{second.name}", ("*", first.tree, second.tree))

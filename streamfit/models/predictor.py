@@ -1,0 +1,162 @@
+"""A fitted model evaluated on one batch."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate, count
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfit.accumulators.cells import positions
+from streamfit.arithmetic import Array, Floats
+from streamfit.design.block import check_weights, complete, cut
+from streamfit.design.derivation import derived
+from streamfit.design.syntax import leaf
+from streamfit.design.terms import Group, Numeric
+from streamfit.errors import DataError
+from streamfit.execution.scan import Need, Scan
+from streamfit.models.result import Result
+from streamfit.models.summing import request
+from streamfit.options import RunOptions
+from streamfit.sources.base import Batch, Schema, Source
+
+BACKLOG = 32  # batches that a thread may be ahead of the writer
+_VARIANCE_VALUES = 1 << 20
+
+
+class Rows(NamedTuple):
+    """A batch as the model sees it. A row that cannot be predicted has NaN in `fitted`."""
+
+    x: Floats  # (predictors, rows)
+    cells: list[tuple[Group, Array]]  # for each group with factors, each row's term; -1 for none
+    fitted: Floats  # (targets, rows)
+    observed: Floats
+    weights: dict[str, Floats]
+
+
+class Predictor:
+    """Evaluates a model on the batches of one source.
+
+    With `observed`, the targets are read too, and with `weighted` the weights that the source has.
+    """
+
+    def __init__(
+        self,
+        result: Result,
+        schema: Schema,
+        *,
+        observed: bool,
+        weighted: bool,
+        unseen: str = "error",
+    ) -> None:
+        fitted, self._result, self._unseen = result.design, result, unseen
+        sizes = [math.prod(map(len, fitted.coded_levels(group))) for group in fitted.groups]
+        starts = dict(zip(fitted.groups, accumulate([int(fitted.intercept), *sizes]), strict=False))
+        self._starts = {group: start for group, start in starts.items() if group.factors}
+        # The term that each predictor is by itself. -1 picks a coefficient of 0.
+        self._own = np.full(len(fitted.predictors), -1)
+        for group in starts.keys() - self._starts.keys():
+            self._own[group.dense - 1] = starts[group]
+        self._coef = np.pad(np.nan_to_num([e.coef for e in result.equations]), [(0, 0), (0, 1)])
+
+        # An aliased column adds nothing, so new data need not have it.
+        aliased = {alias.term for alias in result.geometry.aliased} if not fitted.factors else ()
+        predictors = tuple(
+            Numeric(name, leaf(0))
+            if name in aliased and tree[1:] == (name,) and name not in schema and not fitted.vectors
+            else Numeric(name, tree)
+            for name, tree in fitted.predictors
+        )
+        names = [equation.target for equation in result.equations] if observed else []
+        weights, frequency = (
+            name if weighted and name is not None and name in schema else None
+            for name in (fitted.weights, fitted.frequency)
+        )
+        targets = tuple(target for target in fitted.targets if target.name in names)
+        self.design = replace(
+            fitted,
+            predictors=predictors,
+            targets=targets,
+            weights=weights,
+            frequency=frequency,
+            where=None,
+        )
+
+    def scan(self, source: Source, run: RunOptions, keep: tuple[str, ...] = ()) -> Scan:
+        wanted = request(self.design, keep)
+        need = Need(
+            "Predicting", 0, 8 * wanted.batch_rows * (3 * len(self.design.dense) + 8 * BACKLOG)
+        )
+        return Scan(source, wanted, run, need)
+
+    def evaluate(self, batch: Batch) -> Rows:
+        design = self.design
+        batch = derived(design, batch)
+        parts, rest = cut(batch.numbers, len(design.predictors))
+        x = np.concatenate(parts, dtype=np.float64) if parts else np.empty((0, batch.rows))
+        codes = [self._codes(batch, factor) for factor in range(len(design.factors))]
+        cells = [(group, self._terms(group, start, codes)) for group, start in self._starts.items()]
+        with np.errstate(all="ignore"):
+            slopes = self._coef[:, self._own]
+            fitted = slopes @ x + self._coef[:, [0 if design.intercept else -1]]
+            for group, terms in cells:
+                fitted += self._coef[:, terms] * (x[group.dense - 1] if group.dense else 1)
+        if not (np.isfinite(fitted).all() and np.isfinite(rest).all() and slopes.all()):
+            complete(design, batch, drop=True)  # refuses infinity
+            known = ~np.isnan(x).any(axis=0)
+            if (lost := known & ~np.isfinite(fitted).all(axis=0)).any():
+                place = batch.place(int(lost.argmax()))
+                raise DataError(
+                    f"{place}: the prediction is beyond float64's range. Check the row."
+                )
+            fitted[:, ~known] = np.nan
+        for own in codes:
+            fitted[:, own < 0] = np.nan
+        weights = dict(zip(design.weight_columns, rest[len(design.targets) :], strict=True))
+        check_weights(design, weights, batch)
+        return Rows(x, cells, fitted, np.array(rest[: len(design.targets)]), weights)
+
+    def _codes(self, batch: Batch, factor: int) -> Array:
+        labels, levels = batch.labels[factor], self.design.levels[factor]
+        codes = labels.coded(dict(zip(levels, count())), -2)
+        if self._unseen == "error" and (codes == -2).any():
+            row = int((codes == -2).argmax())
+            level, name = labels.levels[labels.codes[row]], self.design.factors[factor].name
+            raise DataError(
+                f"{batch.place(row)}: {name} is {level!r}, a level that was not fitted. "
+                "Correct it, or pass --unseen null to predict such rows as missing."
+            )
+        return codes
+
+    def _terms(self, group: Group, start: int, codes: list[Array]) -> Array:
+        index, absent, stride = np.array(start), np.array(False), 1
+        for factor, coded in zip(group.factors, self.design.coded_levels(group), strict=True):
+            lookup = np.full(len(self.design.levels[factor]) + 2, -1)
+            lookup[positions(coded, self.design.levels[factor])] = np.arange(len(coded))
+            own = lookup[codes[factor]]
+            index, absent, stride = index + own * stride, absent | (own < 0), stride * len(coded)
+        return np.where(absent, -1, index)
+
+    @cached_property
+    def _factor(self) -> Floats:
+        """F with (XᵀWX)⁻¹ = F Fᵀ. It has zeros for aliased terms, and for term -1."""
+        kept, factor, exponent, *_ = self._result.geometry
+        full = np.zeros((len(kept) + 1, len(factor)))
+        full[:-1][kept] = np.ldexp(factor, -exponent[:, None])
+        return full
+
+    def variance(self, rows: Rows) -> Floats:
+        """xᵀ(XᵀWX)⁻¹x for each row."""
+        total: Floats = rows.fitted[0] * 0
+        factor = self._factor
+        slopes, step = factor[self._own], max(_VARIANCE_VALUES // factor.shape[1], 1)
+        for start in range(0, len(total), step):
+            own = slice(start, start + step)
+            rotated = rows.x[:, own].T @ slopes + factor[0 if self.design.intercept else -1]
+            for group, terms in rows.cells:
+                rotated += factor[terms[own]] * (
+                    rows.x[group.dense - 1, own, None] if group.dense else 1
+                )
+            total[own] += np.einsum("ij,ij->i", rotated, rotated)
+        return total

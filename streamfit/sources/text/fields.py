@@ -1,0 +1,104 @@
+"""What each column of a text file holds: judged from a sample, and converted accordingly."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from streamfit.arithmetic import Floats
+from streamfit.options import ReadOptions
+from streamfit.sources.base import Kind
+from streamfit.sources.labels import Labels, number_or_text
+from streamfit.sources.text import dates, spelling
+
+# Among words, these are words too.
+_ALSO_WORDS = {"None", "."}
+
+
+class Field(NamedTuple):
+    kind: Kind
+    missing: tuple[str, ...]
+    decimal: str | None = None  # None if the file has not shown which
+    point_is_usual: bool = True  # whether 1.234 is a decimal when nothing else tells
+    date_order: str | None = None
+    zoned: bool = False
+
+    @property
+    def plain_mark(self) -> str | None:
+        """The mark with which a number can be taken at face value."""
+        return self.decimal or ("." if self.point_is_usual else None)
+
+    def numbers(self, texts: pa.Array) -> Floats:
+        """With NaN for missing. Raises `Unreadable`."""
+        import pyarrow.compute as pc
+
+        texts = pc.utf8_trim(texts, spelling.PADDING)
+        absent = spelling.matches(
+            texts, "(?i:" + "|".join(map(spelling.escaped, self.missing)) + ")"
+        )
+        if self.kind is Kind.DATE:
+            return dates.days(texts, absent, self.date_order)
+        return spelling.numbers(texts, absent, self.decimal, self.point_is_usual)
+
+    def labels(self, codes: Any, levels: Sequence[str]) -> Labels:
+        """In a numeric column, 1 and 1.0 are one level."""
+        missing = set(self.missing)
+        values: list[Any] = [
+            None if (text := level.strip(spelling.PADDING)) in missing else text for level in levels
+        ]
+        if self.kind is Kind.NUMBER:
+            mark = self.plain_mark or "."
+            values = [text and number_or_text(text, mark) for text in values]
+        return Labels.of_values(codes, values)
+
+
+def fields(samples: Sequence[Counter[str]], delimiter: str, options: ReadOptions) -> list[Field]:
+    """A column's own values settle its decimal mark. Other columns only confirm the usual one."""
+    missing = (*spelling.MISSING, *options.na_value)
+    absent = set(map(str.lower, missing))
+    present = [
+        Counter({v: n for v, n in sample.items() if v.lower() not in absent}) for sample in samples
+    ]
+    judged = list(map(_judged, present))
+    shown = {mark for _, mark, _ in judged if mark}
+    usual = {",": {"."}, ";": {","}}.get(delimiter, shown)
+    shared = next(iter(shown)) if len(shown) == 1 and shown == usual else None
+    point = "," not in shown and (delimiter != ";" or "." in shown)
+
+    found = []
+    for values, (kind, mark, parts) in zip(present, judged, strict=True):
+        own = missing
+        if kind is Kind.TEXT:
+            namibia = all(re.fullmatch("[A-Z]{2}", value) for value in values)
+            words = _ALSO_WORDS | ({"NA"} if namibia else set())
+            own = (*(m for m in spelling.MISSING if m not in words), *options.na_value)
+        order, zoned = options.date_order or dates.order_of(parts), any(p["zone"] for p in parts)
+        found.append(Field(kind, own, options.decimal or mark or shared, point, order, zoned))
+    return found
+
+
+def _judged(counts: Counter[str]) -> tuple[Kind, str | None, list[dict[str, str | None]]]:
+    """A column's kind, its decimal mark, and its dates.
+
+    A column that is numbers by most of its rows, or by most of its distinct values, stays
+    numeric, so that a stray word in it is reported.
+    """
+    marks = dict(zip(counts, map(spelling.marks, counts), strict=True))
+    words = [text for text in counts if not marks[text]]
+    if 2 * len(words) <= len(counts) or 2 * sum(map(counts.__getitem__, words)) <= counts.total():
+        votes = Counter(mark for mark in marks.values() if len(mark) == 1)
+        return Kind.NUMBER, votes.most_common(1)[0][0] if votes else None, []
+    if 2 * len(parts := list(filter(None, map(dates.found, words)))) > len(words):
+        return Kind.DATE, None, parts
+    units = {re.sub(r"^[-+]?[0-9][0-9.,]*", "#", text) for text in words}
+    with_unit = len(units) == 1 and len(words) >= 10 and bool(re.fullmatch(r"#\D+", min(units)))
+    return Kind.NUMBER if with_unit else Kind.TEXT, None, []
+
+
+def numeric_markers(field: Field) -> list[float]:
+    """Markers such as -999, which also stand for -999.0."""
+    values = (number_or_text(text, field.plain_mark or ".") for text in field.missing)
+    return [float(value) for value in values if not isinstance(value, str) and math.isfinite(value)]
