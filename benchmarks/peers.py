@@ -72,11 +72,15 @@ NUMBERS, CATEGORIES = ["dep_delay", "distance", "air_time"], ["carrier", "origin
 
 
 def pandas_pyfixest(path):
-    """The categories are absorbed, which is pyfixest's fast way, so only the slopes come out."""
     import pandas as pd
+
+    return _absorbed(pd.read_parquet(path, columns=["arr_delay", *NUMBERS, *CATEGORIES]))
+
+
+def _absorbed(rows):
+    """The categories are absorbed, which is pyfixest's fast way, so only the slopes come out."""
     import pyfixest
 
-    rows = pd.read_parquet(path, columns=["arr_delay", *NUMBERS, *CATEGORIES])
     formula = FLIGHTS.replace("+ carrier", "| carrier")
     settings = {"vcov": "iid", "copy_data": False, "store_data": False, "lean": True}
     return pyfixest.feols(formula, rows, **settings).coef()
@@ -84,10 +88,18 @@ def pandas_pyfixest(path):
 
 def polars_read(path):
     """Reads the columns and fits nothing: a floor for any fit on top of polars."""
+    _flights(path)
+    return []
+
+
+def polars_pyfixest(path):
+    return _absorbed(_flights(path).to_pandas())
+
+
+def _flights(path):
     import polars as pl
 
-    pl.read_csv(path, columns=["arr_delay", *NUMBERS, *CATEGORIES])
-    return []
+    return pl.read_csv(path, columns=["arr_delay", *NUMBERS, *CATEGORIES])
 
 
 if __name__ == "__main__":

@@ -56,9 +56,13 @@ def precision(name):
     ]
 
 
-def flights(suffix, label, peer):
+def flights(suffix):
     name = f"flights.{suffix}"
-    return [Entry("streamfit", name, options=("-f", FLIGHTS)), Entry(label, name, peer)]
+    ours = Entry("streamfit", name, options=("-f", FLIGHTS))
+    if suffix == "parquet":
+        return [ours, Entry("pandas + pyfixest", name, "pandas_pyfixest")]
+    reading = Entry("polars, reading only", name, "polars_read")
+    return [ours, Entry("polars + pyfixest", name, "polars_pyfixest"), reading]
 
 
 def growth(name, suffix=""):
@@ -90,9 +94,9 @@ CASES = {
     "growth-one-group": growth("one-group", ".parquet"),
     "growth-files": growth("files"),
     "5000-columns": against_loop("5000-columns.parquet")[:2],
-    "flights": flights("parquet", "pandas + pyfixest", "pandas_pyfixest"),
-    "flights-csv": flights("csv", "polars, reading only", "polars_read"),
-    "flights-gzip": flights("csv.gz", "polars, reading only", "polars_read"),
+    "flights": flights("parquet"),
+    "flights-csv": flights("csv"),
+    "flights-gzip": flights("csv.gz"),
     "2000-levels": [streamfit("levels.parquet", "-x", "x0", "-x", "x1", "-x", "g")],
     "huge": [streamfit("huge.parquet")],
 }

@@ -57,7 +57,8 @@ def test_random_formulas(parts, tail, weights, chunk, kind):
     data = FRAME if kind == "frame" else write(f"a.{kind}", FRAME, row_group_size=200)
     model = streamfit.fit(data, formula, weights=weights, chunk_rows=chunk, save="m.sfit")
     x = matrix(formula)
-    assert list(model.coef) == list(x.columns)
+    order = sorted if "poly" in formula else list  # levels vary before a polynomial's powers
+    assert order(model.coef) == order(x.columns)
     x = x.drop(columns=[alias["term"] for alias in model.aliased])
     exact = truth.solve(
         x, FRAME.y, intercept=False, weights=FRAME.w if weights else None, errors=False

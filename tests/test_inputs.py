@@ -135,7 +135,7 @@ def test_a_fit_imports_no_heavy_library(suffix):
     write(f"a.{suffix}", {"x": [1, None, 3, 4], "y": [1.0, 2, 2, 5]})
     script = f"""
 import sys, streamfit
-model = streamfit.fit('a.{suffix}', y='y', save='m.sfit', output='t.csv')
+model = streamfit.fit('a.{suffix}', 'y ~ log(x)', save='m.sfit', output='t.csv')
 model.predict('a.{suffix}', output='p.parquet', interval='prediction', keep='y')
 print(*sorted(set(sys.modules) & {{'pandas', 'polars', 'scipy', 'dask'}}))
 """

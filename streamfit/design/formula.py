@@ -36,6 +36,28 @@ class Formula(NamedTuple):
 
 
 def parse(text: str) -> Formula:
+    left, _, right = text.partition("~")
+    if (targets := _summands(left)) and (terms := _summands(right)):
+        joined: list[str | Expression] = ["+"] * (2 * len(terms) - 1)
+        joined[::2] = terms
+        return Formula(text, targets, joined)
+    return _tokenized(text)
+
+
+def _summands(text: str) -> list[Expression]:
+    """The factors of a plain sum, or none. A sum needs no algebra, nor formulaic's slow import."""
+    try:
+        whole = Expression(text)
+    except UsageError:
+        return []
+    nodes = [whole.node]
+    while isinstance(first := nodes[0], ast.BinOp) and isinstance(first.op, ast.Add):
+        nodes[:1] = first.left, first.right
+    plain = all(isinstance(node, ast.Name | ast.Call) for node in nodes) and "#" not in text
+    return [Expression(whole.name(node)) for node in nodes] if plain else []
+
+
+def _tokenized(text: str) -> Formula:
     from formulaic.errors import FormulaicError
     from formulaic.parser.algos.tokenize import tokenize
 
@@ -71,9 +93,6 @@ def expand(
     formula: Formula, binder: Binder, others: Sequence[str], no_intercept: bool
 ) -> tuple[bool, list[Product]]:
     """Whether there is an intercept, and the other terms. `others` is what a dot stands for."""
-    import formulaic
-    import pandas as pd
-
     factors: dict[str, list[Numeric] | Factor] = {}
     placeholders: dict[Any, str] = {}
 
@@ -87,7 +106,13 @@ def expand(
         return name
 
     text = " ".join(map(placeholder, formula.right))
+    if re.fullmatch(r"v\d+( \+ v\d+)*", text) and not no_intercept:
+        return True, [[(factor, True)] for factor in factors.values()]
     _check_size(formula.text, text.replace("(", "( ").replace(")", " )").split())
+
+    import formulaic
+    import pandas as pd
+
     two = pd.Categorical(["a"], ["a", "b"])
     frame = pd.DataFrame(
         {n: two if isinstance(f, Factor) else [1.0] for n, f in factors.items()} or {"v": [0]}

@@ -27,6 +27,7 @@ from streamfit.sources.text.fields import numeric_markers
 from streamfit.sources.text.spelling import Unreadable
 
 _BARE, _MARKED, _SPELLED = range(3)
+_CODED = pa.dictionary(pa.int32(), pa.binary())
 _RETRY_EVERY = 8  # pieces, after which a faster way is tried again
 
 
@@ -49,6 +50,7 @@ class Parser:
             for at, field in zip(self._numbers, own, strict=True)
             if field.kind is not Kind.DATE and at not in self._others
         ]
+        self._coded = set(self._numbers + self._others) - set(self._others[len(request.labels) :])
         # Where the mark is in doubt, one that never occurs lets only integers through.
         marks = {dialect.fields[at].plain_mark for at in self._floats}
         self._mark = (marks.pop() if len(marks) == 1 else None) or "\x01"
@@ -105,6 +107,7 @@ class Parser:
 
     def _table(self, data: Any, floats: Sequence[int]) -> pa.Table:
         types = {str(at): pa.binary() for at in self._numbers + self._others or [0]}
+        types.update({str(at): _CODED for at in self._coded})
         types.update({str(at): pa.float64() for at in floats})
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
