@@ -52,6 +52,13 @@ def test_the_largest_slices_over_many_rows():
     assert kernel.total().fractions()[1, 1] == Fraction(value) ** 2 * 300 * (1 << 15)
 
 
+def test_the_deepest_slices_in_a_long_block():
+    block = np.tile(np.nextafter(2, 0) * 2.0 ** -np.arange(0, 1000, 40), (1, 1400))
+    kernel = SlicedGram(2, Scratch())
+    kernel.add([block], [])
+    assert kernel.total().fractions()[1, 1] == 1400 * sum(fractions(block[0, :25]) ** 2)
+
+
 def test_more_slices_than_a_panel():
     values = np.random.default_rng(0).normal(size=(400, 700))
     kernel = SlicedGram(401, Scratch())

@@ -147,6 +147,11 @@ def test_a_column_that_a_category_explains_is_aliased():
     assert [alias["term"] for alias in model.aliased] == ["size"]
 
 
+def test_levels_that_differ_only_in_spelling_get_a_note():
+    model = streamfit.fit(FRAME.assign(g=FRAME.g.replace("East", "North")), "y ~ g")
+    assert model.notes == ["g has levels that differ only in spelling: 'North', 'north'."]
+
+
 def test_a_factor_with_one_level():
     assert list(streamfit.fit(FRAME.assign(g="only"), "y ~ g*h + a").coef) == [
         "Intercept",

@@ -7,10 +7,11 @@ value, and contrasts apply only at the solve.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from itertools import count, filterfalse
 from typing import Any
 
@@ -100,23 +101,35 @@ class CellAccumulator:
         weighted = reduce(times, map(slices.of, range(width, len(values))), slices.first(width))
         lift = int(top[width:].sum()) + weights
         products: dict[int, Slices] = {0: weighted}
-        cells: dict[tuple[int, ...], Array] = {}
+
+        @cache
+        def cells(factors: tuple[int, ...]) -> Array:
+            return reduce(
+                lambda flat, f: flat * counts[f] + codes[f], factors[1:], codes[factors[0]]
+            )
+
+        @cache
+        def sums(factors: tuple[int, ...], first: int, at: int) -> Floats:
+            shape = [counts[factor] for factor in factors]
+            found = np.bincount(cells(factors), products[first].values[at, :rows], math.prod(shape))
+            return found.astype(np.float64, copy=False).reshape(shape)
+
+        # Few levels are summed once over all the factors together, and then over those not wanted.
+        joint = tuple(range(len(counts))) if 2 * math.prod(counts) <= rows else None
         for name in self._keys:
             factors, first, second = name
             if first not in products:
                 products[first] = times(weighted, slices.of(first))
-            shape = tuple(counts[factor] for factor in factors)
-            if factors not in cells:
-                cells[factors] = reduce(
-                    lambda flat, f: flat * counts[f] + codes[f], factors[1:], codes[factors[0]]
-                )
             product, highest = products[first], int(top[second] + lift + (first and top[first] + 1))
-            for at in np.flatnonzero(product.column == second):
-                table = self._table(name, highest - int(product.level[at]), shape).reshape(-1)
-                if table.size <= rows:
-                    table += np.bincount(cells[factors], product.values[at, :rows], table.size)
+            shape = tuple(counts[factor] for factor in factors)
+            for at in np.flatnonzero(product.column == second).tolist():
+                table = self._table(name, highest - int(product.level[at]), shape)
+                if joint:
+                    table += sums(joint, first, at).sum(axis=tuple(set(joint) - set(factors)))
+                elif table.size <= rows:
+                    table += sums(factors, first, at)
                 else:
-                    np.add.at(table, cells[factors], product.values[at, :rows])
+                    np.add.at(table.reshape(-1), cells(factors), product.values[at, :rows])
 
     def cells(self) -> Cells:
         """The sums of all the rows so far."""

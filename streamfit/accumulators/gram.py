@@ -90,6 +90,8 @@ class GramAccumulator:
         if not self._shifted and self._width <= _CHEAPLY_EXACT_WIDTH:
             self._pause = 1  # a few short columns cost next to nothing to sum exactly
         self._flush()
+        self._waiting = np.empty((0, 0))
+        self._scratch.shrink()
         self._settle()
         grams = [gram for gram in (self._gram, self._sliced.total()) if gram is not None]
         gram = reduce(add, grams) if grams else Exact.zeros(self._width, self._width)

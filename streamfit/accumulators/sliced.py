@@ -13,7 +13,8 @@ from streamfit.arithmetic.exact import BITS, EXACT_TERMS, Exact
 from streamfit.arithmetic.scratch import Scratch
 
 _STEP_VALUES = 200_000  # sliced at a time, so that the slices stay in cache
-_MOST_STEP_ROWS = 8192  # keeps a step's sums inside int64 at any depth
+_MOST_STEP_ROWS = 1 << 15
+_MOST_PRODUCTS = 1 << 19  # of two slices, added at one place, which keeps the sum inside int64
 _PANEL = 1024  # slices multiplied at a time, which bounds the product's size
 _SLACK = 4  # bits by which a grid may be too coarse before a new one pays
 
@@ -70,8 +71,10 @@ class SlicedGram:
             rows = values[:, start : start + step]
             try:
                 slices, hard = cut(rows, self._unit, self._scratch, defer=defer)
-            except FloatingPointError:
-                # A column spans more than float64's own range; fewer rows span less.
+                fits = rows.shape[1] * (slices.level[-1] + 1) <= _MOST_PRODUCTS
+            except FloatingPointError:  # a column spans more than float64's own range
+                fits = False
+            if not fits:
                 refused += [half for half in np.array_split(rows, 2, axis=1) if half.size]
                 continue
             deferred += [rows[:, hard]] if hard.size else []

@@ -117,7 +117,8 @@ class Accumulator:
         return dict(self.__dict__)
 
     def __repr__(self) -> str:
-        formulas = map(self._design.formula, self._design.targets) if self._design else ["empty"]
+        design = self._design
+        formulas = [design.formula(t.name) for t in design.targets] if design else ["empty"]
         return f"<Accumulator {'; '.join(formulas)}, n={self.n:,}>"
 
     def _include(self, sums: Sums | None) -> None:

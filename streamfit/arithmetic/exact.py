@@ -50,7 +50,12 @@ class Exact:
     @classmethod
     def from_layers(cls, layers: Iterable[Array], low: int) -> Exact:
         """Σₖ layers[k] · 2^(22·(low + k)), for integer layers of any size."""
-        return cls(np.stack(list(_carried(layers))), low)
+        carried = list(_carried(layers))
+        digits = np.empty((len(carried), *np.shape(carried[0])), np.int32)
+        while carried:  # unlike np.stack, this never holds two copies
+            digits[len(carried) - 1] = carried[-1]
+            carried.pop()
+        return cls(digits, low)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 from streamfit.arithmetic import Floats
 
 _LINE = 8  # float64 values in a cache line
+_IDLE_BYTES = 100_000_000
 
 
 def keep_freed_memory() -> None:
@@ -36,6 +37,10 @@ class Scratch(threading.local):
             self._buffers[name] = raw[-raw.ctypes.data // 8 % _LINE :][: columns * stride]
             self._buffers[name][: old.size] = old
         return self._buffers[name][: columns * stride].reshape(columns, stride)[:, :rows]
+
+    def shrink(self) -> None:
+        """Let go of the buffers that are too large to keep idle."""
+        self._buffers = {name: b for name, b in self._buffers.items() if b.nbytes < _IDLE_BYTES}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Scratch, ()

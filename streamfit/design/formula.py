@@ -5,9 +5,10 @@ checked here and replaced by a placeholder.
 """
 
 import ast
+import math
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -108,7 +109,9 @@ def expand(
     text = " ".join(map(placeholder, formula.right))
     if re.fullmatch(r"v\d+( \+ v\d+)*", text) and not no_intercept:
         return True, [[(factor, True)] for factor in factors.values()]
-    _check_size(formula.text, text.replace("(", "( ").replace(")", " )").split())
+    if not _most_terms(iter(text.replace("(", "( ").replace(")", " )").split())) <= MOST_TERMS:
+        limits = f"{MOST_TERMS:,} terms or of brackets {MOST_NESTING} deep"
+        raise _wrong(formula.text, f"It could pass the limit of {limits}. Write it out in part")
 
     import formulaic
     import pandas as pd
@@ -130,30 +133,23 @@ def expand(
     return [] in products, [product for product in products if product]
 
 
-def _check_size(original: str, tokens: Sequence[str]) -> None:
-    """Refuse a formula that would expand without bound, by an upper bound on its terms."""
-    stack, last = [[0, 1, 1]], "+"  # finished terms, the running product, its last operand
-    for token in [*tokens, "+"]:
-        size = 1
-        if token == "(":
-            stack.append([0, 1, 1])
-            stack[-1].append(last in ("*", "/"))
-            if len(stack) > MOST_NESTING:
-                raise _wrong(original, f"It is nested deeper than the limit of {MOST_NESTING}")
-            continue
-        if token == ")" and len(stack) > 1:
-            inner = stack.pop()
-            size, last = inner[0] + inner[1], "*" if inner[3] else ":"
-        top = stack[-1]
-        if token in ("+", "-"):
-            top[:2] = top[0] + top[1], 1
-        elif token.isdigit() and last in ("**", "^"):
-            top[1] *= top[2] ** max(int(token) - 1, 0)
-        elif token[0] in "v)":
-            top[1], top[2] = top[1] * (size + (last in ("*", "/"))), size
-        last = token
-        if top[0] + top[1] > 5 * MOST_TERMS:
-            raise _wrong(original, f"It would expand past the limit of {MOST_TERMS:,} terms")
+def _most_terms(tokens: Iterator[str], depth: int = 0) -> float:
+    """An upper bound on the terms up to the closing bracket; infinite past the limit of nesting."""
+    total, running, operand, operator = 0.0, 0.0, 1.0, "+"
+    for token in tokens:
+        if token == ")" or depth > MOST_NESTING:
+            break
+        if token.isdigit() and operator in ("**", "^"):
+            running *= min(operand, MOST_TERMS) ** min(max(int(token) - 1, 0), 50)
+        elif token[0] in "v(" or token.isdigit():
+            operand = _most_terms(tokens, depth + 1) if token == "(" else 1
+            if operator in ("+", "-"):
+                total, running = total + running, operand
+            else:
+                running = running * operand + (running + operand) * (operator != ":")
+        else:
+            operator = token
+    return total + running if depth <= MOST_NESTING else math.inf
 
 
 def _wrong(text: str, reason: str) -> UsageError:

@@ -107,10 +107,9 @@ class Design:
         ]
         return tuple(dict.fromkeys(name for tree in trees for name in columns(tree, (kind,))))
 
-    def formula(self, target: Numeric | str) -> str:
-        own = next(t for t in self.targets if target in (t, t.name))
-        left = quoted(own.name) if own.tree == ("column", own.name) else own.name
-        return f"{left} ~ {self.right_side}"
+    def formula(self, target: str) -> str:
+        plain = Numeric(target, ("column", target)) in self.targets
+        return f"{quoted(target) if plain else target} ~ {self.right_side}"
 
     def term_count(self, level_counts: Sequence[int]) -> int:
         """Counting the reference levels too."""

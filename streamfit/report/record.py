@@ -1,13 +1,16 @@
 """One target's result as the JSON object. The summary and the table are drawn from it."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from streamfit.errors import listed
 from streamfit.inference.distributions import t_critical, t_tails
 from streamfit.models import aliasing
 from streamfit.models.linear import PROMISED_DIGITS
 from streamfit.models.result import Equation, Result, defined
+from streamfit.sources.base import folded
 
 SCHEMA_VERSION = 1
 TERM_FIELDS = ("term", "estimate", "std_error", "statistic", "p_value", "lower", "upper")
@@ -64,6 +67,13 @@ def notes(result: Result) -> list[str]:
     terms, n = len(result.design.terms), result.sums.tally.n
     clauses = aliasing.explain(result.geometry.aliased, terms, n, dropped=True)
     found = [*result.provenance.notes, *(f"{clause}." for clause in clauses)]
+    for factor, levels in zip(result.design.factors, result.design.levels, strict=True):
+        keys = [folded(level).rstrip(".") for level in levels]
+        if not factor.by_value and len(counts := Counter(keys)) < len(keys):
+            alike = listed(
+                repr(level) for level, key in zip(levels, keys, strict=True) if counts[key] > 1
+            )
+            found.append(f"{factor.name} has levels that differ only in spelling: {alike}.")
     if (digits := min(equation.digits for equation in result.equations)) < PROMISED_DIGITS:
         found.append(f"Only {digits} digits are certain. Fit again with --precision exact for all.")
     return found

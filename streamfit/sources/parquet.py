@@ -138,6 +138,8 @@ class ParquetFile:
                     del columns
                 if start != stop:
                     raise OSError("a row group has fewer rows than its footer says")
+        if groups.stop == len(rows):
+            self._scratch.shrink()
 
     def _decode(
         self, reader: ParquetReader, run: range, rows: int, positions: list[int], request: Request

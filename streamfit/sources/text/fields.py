@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import pyarrow as pa
 
@@ -47,7 +48,8 @@ class Field(NamedTuple):
         """In a numeric column, 1 and 1.0 are one level."""
         missing = set(self.missing)
         values: list[Any] = [
-            None if (text := level.strip(spelling.PADDING)) in missing else text for level in levels
+            None if (text := normalize("NFC", level.strip(spelling.PADDING))) in missing else text
+            for level in levels
         ]
         if self.kind is Kind.NUMBER:
             mark = self.plain_mark or "."
