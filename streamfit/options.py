@@ -203,7 +203,16 @@ class OutputOptions:
 
 
 @dataclass(frozen=True)
-class PredictOptions:
+class ScoreOptions:
+    """How a model meets new rows."""
+
+    unseen: str = _option(
+        "error", _choice("error", "null"), "input", "What a level that was not fitted causes."
+    )
+
+
+@dataclass(frozen=True)
+class PredictOptions(ScoreOptions):
     """What is written for each row, and where."""
 
     keep: tuple[str, ...] = _option(
@@ -214,9 +223,6 @@ class PredictOptions:
     )
     level: float | None = _option(
         None, _LEVEL, "output", "The interval's confidence level. Default: the model's."
-    )
-    unseen: str = _option(
-        "error", _choice("error", "null"), "input", "What a level that was not fitted causes."
     )
     diagnostics: bool = _option(
         False, FLAG, "output", "Add residual, leverage, std_residual and cooks_distance."

@@ -310,3 +310,62 @@ def test_date_parts(timezone):
     )
     assert estimates(model) == [0, 1, 0.5, 4, 0.125]
     assert model.n == (local.date >= datetime.date(1969, 12, 1)).sum()
+
+
+def test_an_ordered_categorical_compares_in_its_own_order():
+    rows = FRAME.assign(
+        g=pd.Categorical(FRAME.g, ["south", "north", "East"], ordered=True)
+    ).sort_values("g")
+    for data in (rows, write("a.parquet", rows, row_group_size=50)):
+        assert streamfit.fit(data, "y ~ a", where="g >= 'north'").n == (rows.g != "south").sum()
+
+
+@pytest.mark.parametrize("formula", ["y ~ g:h - 1", "y ~ g*h", "y ~ a:g:h"])
+@pytest.mark.parametrize("cell", [("East", "t"), ("south", "u")])
+def test_a_cell_that_was_not_fitted_is_unseen(formula, cell):
+    absent = (FRAME.g == cell[0]) & (FRAME.h == cell[1])
+    model = streamfit.fit(FRAME[~absent], formula)
+    with pytest.raises(streamfit.DataError, match=f"g = '{cell[0]}', h = '{cell[1]}'"):
+        model.predict(FRAME)
+    assert (np.isnan(model.predict(FRAME, unseen="null")) == absent).all()
+    assert model.score(FRAME, unseen="null")["rows_dropped"] == absent.sum()
+
+
+def test_constants_that_would_compare_wrongly():
+    rows = {
+        "t": np.arange(4).astype("M8[D]"),
+        "f": np.float32([0.1, 0.1, 0.2, 0]),
+        "y": [1, 2, 3, 4],
+    }
+    assert streamfit.fit(rows, "y ~ 1", where="f == 0.1").n == 2
+    for condition, phrase in [("t > 2020-11-15", "needs quotes"), (f"y == {2**60 + 1}", "past 2")]:
+        with pytest.raises(streamfit.UsageError, match=phrase):
+            streamfit.fit(rows, "y ~ 1", where=condition)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["01", "02", "10"],
+        np.float32([0.1, 0.2, 3]),
+        [True, False, True],
+        np.arange(3).astype("M8[D]").astype("M8[us]"),
+    ],
+)
+def test_a_level_is_the_same_in_every_format(values):
+    rows = pd.DataFrame({"p": values, "y": [1.0, 2, 1]})
+    rows.to_csv("a.csv", index=False)
+    paths = [write("a.parquet", rows), "a.csv"]
+    for order in (paths, paths[::-1]):
+        assert streamfit.fit(order, "y ~ C(p)").rank == rows.p.nunique()
+    assert streamfit.fit(paths[0], "y ~ C(p)").predict("a.csv") == pytest.approx(rows.y)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_text_column_that_is_empty_in_the_first_file(suffix):
+    paths = [write(f"0.{suffix}", {"g": [None], "y": [1]}), write(f"1.{suffix}", FRAME[["g", "y"]])]
+    assert streamfit.fit(paths, "y ~ g").coef == streamfit.fit(FRAME, "y ~ g").coef
+
+
+def test_a_condition_as_categories():
+    assert list(streamfit.fit(FRAME, "y ~ C(k > 2)").coef) == list(matrix("y ~ C(k > 2)").columns)

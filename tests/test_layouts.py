@@ -49,6 +49,15 @@ def test_what_where_rules_out_is_not_read(hive):
         streamfit.fit(path, y="y", where="year <= 2020")
 
 
+def test_timestamps_and_truth_values_as_keys():
+    rows = FRAME.assign(t=pd.to_datetime(FRAME.year.astype(str)), big=FRAME.x0 > 1)
+    rows.to_parquet("d", partition_cols=["t", "big"])
+    found, expected = (
+        streamfit.fit(d, "y ~ t", where="big and t <= '2020-01-01'") for d in ("d", rows)
+    )
+    assert found.coef == expected.coef
+
+
 def test_feather():
     pyarrow.feather.write_feather(FRAME, "a.feather", chunksize=50)
     assert (
@@ -60,13 +69,18 @@ def test_feather():
 
 
 @pytest.mark.parametrize("formula", [None, "y ~ e", "y ~ I(2 * k) + e"])
-def test_embeddings(formula):
+def test_embeddings(formula, cli):
     lists = pa.FixedSizeListArray.from_arrays(pa.array(X.astype("f4").ravel()), 3)
     table = pa.table({"e": lists, "y": Y, "k": np.arange(120) % 7})
     for data in (table, write("a.parquet", table, row_group_size=50)):
         model = streamfit.fit(data, formula, y=None if formula else "y", chunk_rows=30)
         assert [model.coef[f"e[{at}]"] for at in range(3)] == pytest.approx([1, 2, 3], abs=0.1)
         assert np.corrcoef(model.predict(data), Y)[0, 1] ** 2 == pytest.approx(model.r_squared)
+    model.save("m.sfit")
+    at = ["--at", "e=" + ",".join(map(str, X[0])), *["--at", "k=0"] * (formula != "y ~ e")]
+    assert cli("predict", "m.sfit", *at, "--json").json["prediction"] == pytest.approx(
+        model.predict(table)[0]
+    )
     with pytest.raises(streamfit.DataError, match="takes 3 numbers"):
         model.predict({"e": [1.0], "k": [1]})
 

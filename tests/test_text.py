@@ -201,6 +201,8 @@ def test_an_ambiguous_or_impossible_date():
     with pytest.raises(streamfit.DataError, match=r"line 3.*'03/04/2020'.*--date-order"):
         streamfit.fit(path, "y ~ month(t)")
     assert streamfit.fit(path, "y ~ month(t)", date_order="dmy").coef["month(t)"] == 1
+    with pytest.raises(streamfit.DataError, match="four-digit years"):
+        streamfit.fit(saved("t,y\n03-Jan-20,1\n04-Jan-20,4\n"), "y ~ t")
     with pytest.raises(streamfit.DataError, match=r"line 3.*not a date"):
         streamfit.fit(saved("t,y\n2021-01-01,1\n2021-02-29,4\n"), "y ~ t")
 

@@ -18,6 +18,7 @@ from streamfit.options import (
     PredictOptions,
     ReadOptions,
     RunOptions,
+    ScoreOptions,
     check_names,
     parse,
 )
@@ -123,8 +124,11 @@ class Model:
         """A dict of n, rows_dropped, rmse, mae and r_squared; a list for several targets."""
         from streamfit.models import scoring
 
-        check_names(options, ReadOptions, RunOptions)
-        found = scoring.score(self._result, self._open(data, options), parse(RunOptions, options))
+        check_names(options, ScoreOptions, ReadOptions, RunOptions)
+        unseen = parse(ScoreOptions, options).unseen
+        found = scoring.score(
+            self._result, self._open(data, options), unseen, parse(RunOptions, options)
+        )
         scores = [defined(score._asdict()) for score in found]
         return scores[0] if len(scores) == 1 else scores
 

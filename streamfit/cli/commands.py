@@ -20,6 +20,7 @@ from streamfit.options import (
     PredictOptions,
     ReadOptions,
     RunOptions,
+    ScoreOptions,
     parse,
 )
 
@@ -112,7 +113,7 @@ def predict(
 @cli.command()
 @_model
 @_data
-@options(ReadOptions, RunOptions)
+@options(ScoreOptions, ReadOptions, RunOptions)
 @_json
 def score(model: str, data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
     """Measure a saved model on DATA: n, RMSE, MAE and R²."""

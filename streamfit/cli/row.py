@@ -5,18 +5,21 @@ from datetime import datetime
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from streamfit.design.terms import Design
 from streamfit.errors import UsageError, suggestion
+from streamfit.models.summing import request
+from streamfit.sources.arrow import from_floats, from_texts
 from streamfit.sources.base import days
 from streamfit.sources.labels import number_or_text
 
 
 def described(assignments: Sequence[str], design: Design, keep: Sequence[str]) -> dict[str, Any]:
-    """Each value is a number or a date, unless the model takes its column as text."""
+    """Each value is a number, a date or a list of numbers, unless the model takes it as text."""
     row: dict[str, Any] = {}
-    known = [*design.inputs, *design.label_inputs, *keep]
-    by_value = [factor.tree[1] for factor in design.factors if factor.by_value]
+    wanted = request(design, tuple(keep))
+    known = wanted.numbers + wanted.labels + wanted.verbatim
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
         if not equals or name in row:
@@ -24,13 +27,19 @@ def described(assignments: Sequence[str], design: Design, keep: Sequence[str]) -
         if name not in known:
             hint = suggestion(name, known, "columns")
             raise UsageError(f"The model has no column {name!r}. {hint}")
-        value = number_or_text(text)
-        if name not in design.inputs:
-            row[name] = [value if name in by_value else text]
-            continue
-        try:
-            number = days(datetime.fromisoformat(text)) if isinstance(value, str) else value
-        except ValueError:
-            raise UsageError(f"--at {name} takes a number or a date, not {text!r}.") from None
-        row[name] = np.array([number], float)
+        if name in dict(design.vectors):
+            items = np.array([_number(name, item) for item in text.split(",")])
+            row[name] = pa.FixedSizeListArray.from_arrays(from_floats(items), len(items))
+        else:
+            row[name] = (
+                np.array([_number(name, text)]) if name in wanted.numbers else from_texts([text])
+            )
     return row
+
+
+def _number(name: str, text: str) -> float:
+    value = number_or_text(text.strip())
+    try:
+        return days(datetime.fromisoformat(text)) if isinstance(value, str) else float(value)
+    except ValueError:
+        raise UsageError(f"--at {name} takes a number or a date, not {text!r}.") from None

@@ -7,10 +7,16 @@ labels, *texts), a date constant into its days, and gives each date part its tim
 from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
 
-from streamfit.design.syntax import DATE_PARTS, Expression, Tree, leaf
+import numpy as np
+
+from streamfit.design.syntax import DATE_PARTS, Expression, Tree, columns, leaf
 from streamfit.sources.base import Kind, Schema, days
 
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<=", "in": "in"}
+
+
+def _single(value: float) -> float:
+    return float(np.float32(value)) if abs(value) < 1e38 else value
 
 
 class Binder:
@@ -56,7 +62,12 @@ class Binder:
             if any(other[0] != "text" for other in others):
                 source.refuse(f"{subject[1]!r} is text, so compare it with quoted text")
             return ("test", operation, ("labels", subject[1]), *(other[1] for other in others))
+        if self._kind(subject) and self.schema[subject[1]].type in ("float", "float32"):
+            # The column's 0.1 is the float32 nearest to 0.1.
+            others = [leaf(_single(o[1])) if o[0] == "number" else o for o in others]
         if self._kind(subject) is Kind.DATE:
+            if any(other[0] == "-" and not any(columns(other)) for other in others):
+                source.refuse("the date needs quotes, as in t > '2020-11-15'")
             others = [self._instant(o[1], subject, source) if o[0] == "text" else o for o in others]
         return (operation, *(self.number(operand, source) for operand in (subject, *others)))
 
@@ -77,6 +88,6 @@ class Binder:
         return self.schema[tree[1]].kind if tree[0] == "column" else None
 
     def _zone(self, column: Tree) -> str | None:
-        """A time without a zone is read as it is written."""
+        """A date without a time has no zone, and never shifts."""
         own = self.schema[column[1]].zone
         return own and (self._timezone or own)

@@ -29,6 +29,9 @@ def derived(design: Design, batch: Batch) -> Batch:
     evaluator = _evaluator(design, batch)
     numbers = [evaluator.number(column.tree)[None] for column in design.dense]
     labels = [evaluator.labels(factor.tree) for factor in design.factors]
+    labels = [
+        own.by_value() if f.by_value else own for f, own in zip(design.factors, labels, strict=True)
+    ]
     evaluator.check(lambda: _counting(design, batch), batch.place)
     for factor, own in zip(design.factors, labels, strict=True) if design.targets else ():
         if factor.tree == ("labels", factor.name):

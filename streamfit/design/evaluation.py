@@ -13,7 +13,7 @@ import numpy as np
 
 from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.design.syntax import DATE_PARTS, FUNCTIONS, Tree, columns
-from streamfit.errors import DataError, listed
+from streamfit.errors import DataError, listed, suggestion
 from streamfit.sources.labels import Labels
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
@@ -37,6 +37,7 @@ _COMPARISONS: dict[str, Callable[..., Any]] = {
         operator.or_, (value == c for c in choices), value != value
     ),
 }
+_CONDITIONS = (*_COMPARISONS, "and", "or", "not", "null", "test", "same")
 
 
 class Evaluator:
@@ -55,9 +56,9 @@ class Evaluator:
         return values if values.ndim else np.full(self._rows, values)
 
     def labels(self, tree: Tree) -> Labels:
-        return (
-            self._labels[tree[1]] if tree[0] == "labels" else Labels.of_numbers(self.number(tree))
-        )
+        if tree[0] == "labels":
+            return self._labels[tree[1]]
+        return Labels.of_numbers(self.number(tree), bool if tree[0] in _CONDITIONS else float)
 
     def check(self, matter: Callable[[], Mask], place: Callable[[int], str]) -> None:
         """Raise the first fault in a row that matters."""
@@ -81,9 +82,7 @@ class Evaluator:
             case "null" if operands[0][0] == "labels":
                 return self.labels(operands[0]).codes < 0
             case "test":
-                labels = self.labels(operands[1])
-                verdicts = _COMPARISONS[operands[0]](np.array(labels.levels, object), *operands[2:])
-                return np.append(verdicts.astype(float), np.nan)[labels.codes]
+                return self._test(*operands)
             case "same":
                 first, second = map(self.labels, operands)
                 codes = first.coded({level: at for at, level in enumerate(second.levels)}, -2)
@@ -95,6 +94,17 @@ class Evaluator:
             case _ if operation in DATE_PARTS:
                 return _date_part(operation, self.number(operands[0]), operands[1])
         return self._apply(operation, operands)
+
+    def _test(self, comparison: str, tree: Tree, *texts: str) -> Floats:
+        labels = self.labels(tree)
+        levels, constants = np.array(labels.levels, object), list[Any](texts)
+        if labels.ordered and comparison in ("<", "<=", ">", ">="):
+            if texts[0] not in labels.levels:
+                hint = suggestion(texts[0], labels.levels, "levels")
+                raise DataError(f"{tree[1]!r} is ordered, and has no level {texts[0]!r}. {hint}")
+            levels, constants = np.arange(len(levels)), [labels.levels.index(texts[0])]
+        verdicts = _COMPARISONS[comparison](levels, *constants)
+        return np.append(verdicts.astype(float), np.nan).take(labels.codes)
 
     def _apply(self, operation: str, operands: tuple[Tree, ...]) -> Any:
         values = [self.number(operand) for operand in operands]

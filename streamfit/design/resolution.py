@@ -65,6 +65,8 @@ def resolve(options: ModelOptions, schema: Schema) -> Design:
             f"Two terms would be called {twice!r}. Rename the column; if it is the constant term, "
             "pass --no-intercept."
         )
+    if both := [target.name for target in targets if target in predictors]:
+        raise UsageError(f"{both[0]!r} is on both sides of the formula. Take it off the right.")
     conditions = [binder.number(e.tree(), e) for e in map(Expression, options.where)]
     mentioned = [
         *named_columns(options),

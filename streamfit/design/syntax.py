@@ -66,7 +66,7 @@ class Expression:
             self.node = ast.parse(plain.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             self.refuse(
-                "it is not an expression. Compare with ==, and put odd names in `backticks`"
+                "it is not an expression. Use ==, quotes for dates, and `backticks` for names"
             )
         level: list[ast.AST] = [self.node]
         for _ in range(MOST_DEPTH):
@@ -99,7 +99,9 @@ class Expression:
     def tree(self, node: ast.expr | None = None) -> Tree:
         match node := node or self.node:
             case ast.Constant() | ast.UnaryOp(ast.USub(), ast.Constant()):
-                return leaf(self.constant(node))
+                if isinstance(value := self.constant(node), int) and abs(value) >= 2**53:
+                    self.refuse(f"{value} is past 2^53, where float64 cannot tell integers apart")
+                return leaf(value)
             case ast.Name() | ast.Attribute() if name := _dotted(node):
                 return ("column", _STAND_IN.sub(lambda m: bytes.fromhex(m[1]).decode(), name))
             case ast.BinOp(op=op) | ast.UnaryOp(op=op) if type(op) in _REFUSED_OPERATORS:

@@ -14,7 +14,7 @@ from streamfit.design.block import check_weights, complete, cut
 from streamfit.design.derivation import derived
 from streamfit.design.syntax import leaf
 from streamfit.design.terms import Group, Numeric
-from streamfit.errors import DataError
+from streamfit.errors import DataError, listed
 from streamfit.execution.scan import Need, Scan
 from streamfit.models.result import Result
 from streamfit.models.summing import request
@@ -97,11 +97,7 @@ class Predictor:
         x = np.concatenate(parts, dtype=np.float64) if parts else np.empty((0, batch.rows))
         codes = [self._codes(batch, factor) for factor in range(len(design.factors))]
         cells = [(group, self._terms(group, start, codes)) for group, start in self._starts.items()]
-        with np.errstate(all="ignore"):
-            slopes = self._coef[:, self._own]
-            fitted = slopes @ x + self._coef[:, [0 if design.intercept else -1]]
-            for group, terms in cells:
-                fitted += self._coef[:, terms] * (x[group.dense - 1] if group.dense else 1)
+        fitted, slopes = self._combined(self._coef, x, cells), self._coef[:, self._own]
         if not (np.isfinite(fitted).all() and np.isfinite(rest).all() and slopes.all()):
             complete(design, batch, drop=True)  # refuses infinity
             known = ~np.isnan(x).any(axis=0)
@@ -113,9 +109,53 @@ class Predictor:
             fitted[:, ~known] = np.nan
         for own in codes:
             fitted[:, own < 0] = np.nan
+        if self._dependency is not None:
+            self._check_cells(self._dependency, batch, x, cells, fitted)
         weights = dict(zip(design.weight_columns, rest[len(design.targets) :], strict=True))
         check_weights(design, weights, batch)
         return Rows(x, cells, fitted, np.array(rest[: len(design.targets)]), weights)
+
+    @np.errstate(all="ignore")
+    def _combined(self, coef: Floats, x: Floats, cells: list[tuple[Group, Array]]) -> Floats:
+        """Each row's terms times each row of `coef`."""
+        total: Floats = coef[:, self._own] @ x + coef[:, [0 if self.design.intercept else -1]]
+        for group, terms in cells:
+            total += coef[:, terms] * (x[group.dense - 1] if group.dense else 1)
+        return total
+
+    @cached_property
+    def _dependency(self) -> Floats | None:
+        """A mix of the aliased categorical terms' dependencies, which is 0 on every fitted row."""
+        index = dict(zip(self._result.design.terms, count()))
+        mix = np.zeros((1, len(index) + 1))
+        for number, (term, equals) in enumerate(
+            self._result.geometry.aliased if self._starts else ()
+        ):
+            if index[term] not in self._own:
+                terms, times = (
+                    [index[term], *map(index.__getitem__, equals)],
+                    [-1, *equals.values()],
+                )
+                mix[0, terms] += (2 + math.sin(number)) * np.array(times)
+        return mix if mix.any() else None
+
+    def _check_cells(
+        self, mix: Floats, batch: Batch, x: Floats, cells: list[tuple[Group, Array]], fitted: Floats
+    ) -> None:
+        """A row that breaks a dependency is in a cell about which the fit knows nothing."""
+        gap, size = self._combined(mix, x, cells), self._combined(abs(mix), abs(x), cells)
+        unknown = (abs(gap[0]) > 1e-5 * size[0]) & ~np.isnan(fitted[0])
+        if self._unseen == "error" and unknown.any():
+            row = int(unknown.argmax())
+            pairs = zip(self.design.factors, batch.labels, strict=True)
+            cell = listed(
+                f"{factor.name} = {own.levels[own.codes[row]]!r}" for factor, own in pairs
+            )
+            raise DataError(
+                f"{batch.place(row)}: the fitted rows do not determine a prediction for {cell}. "
+                "Simplify the model, or pass --unseen null to predict such rows as missing."
+            )
+        fitted[:, unknown] = np.nan
 
     def _codes(self, batch: Batch, factor: int) -> Array:
         labels, levels = batch.labels[factor], self.design.levels[factor]

@@ -29,9 +29,9 @@ class Score(NamedTuple):
     r_squared: float
 
 
-def score(result: Result, source: Source, run: RunOptions) -> list[Score]:
+def score(result: Result, source: Source, unseen: str, run: RunOptions) -> list[Score]:
     """The Gram matrix of (1, |residuals|, targets) holds all that a score needs."""
-    predictor = Predictor(result, source.schema, observed=True, weighted=True)
+    predictor = Predictor(result, source.schema, observed=True, weighted=True, unseen=unseen)
     read = predictor.design
     targets = [target.name for target in read.targets]
     sizes, observations = (

@@ -63,7 +63,9 @@ def intact(name: str, format: str) -> Iterator[None]:
 def column_of(name: str, type: pa.DataType) -> Column:
     kind = kind_of(type)
     length = getattr(type, "list_size", 0) if kind is Kind.NUMBER else 0
-    return Column(name, kind, str(type), length, getattr(type, "tz", None))
+    return Column(
+        name, kind, str(type), length, (type.tz or "UTC") if pa.types.is_timestamp(type) else None
+    )
 
 
 def check_numeric(schema: Schema, positions: Sequence[int]) -> None:
@@ -71,7 +73,7 @@ def check_numeric(schema: Schema, positions: Sequence[int]) -> None:
         if column.kind not in (Kind.NUMBER, Kind.DATE):
             raise DataError(
                 f"{schema.where}: column {column.name!r} holds {column.type}, not numbers. "
-                "Store it as numbers, or leave it out."
+                "Store it as numbers, leave it out, or write it in C() if it holds categories."
             )
 
 
@@ -140,6 +142,9 @@ def labels(values: Values) -> Labels:
         codes, distinct = encoded(values)
     except pa.ArrowNotImplementedError:
         raise DataError(f"A column of {values.type} cannot be a category. Leave it out.") from None
+    if distinct.type == pa.float32():
+        distinct = cast(distinct, pa.string())  # so that it is 0.1 here as in a float64 file
+        return Labels.of_values(codes, [None if v == "nan" else v for v in distinct.to_pylist()])
     return Labels.of_values(codes, distinct.to_pylist(), getattr(values.type, "ordered", False))
 
 

@@ -36,7 +36,7 @@ class Column(NamedTuple):
     kind: Kind
     type: str  # as the source stores it
     length: int = 0  # of a fixed-length list of numbers
-    zone: str | None = None  # of a timestamp
+    zone: str | None = None  # of a timestamp, which is UTC unless it says otherwise
     labels_rows: bool = False  # whether pandas stored it as its index
 
     @property

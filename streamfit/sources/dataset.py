@@ -7,10 +7,11 @@ from streamfit import files
 from streamfit.errors import DataError, listed
 from streamfit.files import File
 from streamfit.options import ReadOptions
-from streamfit.sources.base import Batch, Reader, Request, Split
+from streamfit.sources.base import Batch, Reader, Request, Schema, Split
 from streamfit.sources.hive import Partitioned, Partitions
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_MOST_SCHEMAS = 100
 _SMALL_FILE = 8_000_000
 
 
@@ -30,7 +31,23 @@ class Dataset:
         self.size = sum(file.size or 0 for file in self._files) if self.repeatable else None
         self._first: Reader | None = None
         self._partitions = Partitions(self._files)
-        self.schema = self._open(self._files[0]).schema
+        self.schema = self._schema()
+
+    def _schema(self) -> Schema:
+        """The first file's. A column that is empty there takes its kind from a later file."""
+        first = self._open(self._files[0]).schema
+        columns = list(first.columns)
+        for file in self._files[1:_MOST_SCHEMAS]:
+            blank = [at for at, c in enumerate(columns) if c.type == "null" and c.name]
+            if not blank or file.size is None:
+                break
+            later = self._open(file).schema
+            for at in blank:
+                if (name := columns[at].name) in later:
+                    columns[at] = later[name]._replace(name=name)
+        schema = Schema(first.where, columns)
+        schema.dialect = first.dialect
+        return schema
 
     def reader_bytes(self, request: Request) -> int:
         return self._open(self._files[0]).reader_bytes(request)
@@ -63,7 +80,7 @@ class Dataset:
     def _open(self, file: File) -> Reader:
         reader = self._first if self._first and file is self._files[0] else self._reader(file)
         self._first = self._first or reader
-        keys = self._partitions.values(file)
+        keys = self._partitions.texts(file)
         return Partitioned(reader, keys, self._partitions.kinds) if keys else reader
 
     def _reader(self, file: File) -> Reader:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from datetime import date
+from datetime import date, datetime
 from functools import partial
 from itertools import takewhile
 from urllib.parse import unquote
@@ -36,12 +36,12 @@ class Partitions:
                 seen.setdefault(key, set()).update({text} - {_NULL, ""})
         self.kinds = {key: _kind(texts) for key, texts in seen.items()}
 
-    def values(self, file: File) -> dict[str, Value]:
-        found = _keys(file) if self.kinds and file.size is not None else {}
-        return {key: _value(text, self.kinds[key]) for key, text in found.items()}
+    def texts(self, file: File) -> dict[str, str]:
+        return _keys(file) if self.kinds and file.size is not None else {}
 
     def rule_out(self, file: File, request: Request) -> bool:
-        known = {k: v if isinstance(v, str) else _number(v) for k, v in self.values(file).items()}
+        values = {key: _value(text, self.kinds[key]) for key, text in self.texts(file).items()}
+        known = {key: v if isinstance(v, str) else _number(v) for key, v in values.items()}
         return ruled_out(request.where, lambda name: (known[name],) * 2 if name in known else None)
 
 
@@ -49,7 +49,9 @@ def _kind(texts: set[str]) -> Kind:
     if not any(isinstance(number_or_text(text), str) for text in texts):
         return Kind.NUMBER
     try:
-        dated = all(re.fullmatch(r"\d{4}-\d\d-\d\d", t) and date.fromisoformat(t) for t in texts)
+        dated = all(
+            re.match(r"\d{4}-\d\d-", text) and datetime.fromisoformat(text) for text in texts
+        )
     except ValueError:
         dated = False
     return Kind.DATE if dated else Kind.TEXT
@@ -58,7 +60,9 @@ def _kind(texts: set[str]) -> Kind:
 def _value(text: str, kind: Kind) -> Value:
     if text in (_NULL, "") or kind is Kind.TEXT:
         return None if text in (_NULL, "") else text
-    return date.fromisoformat(text) if kind is Kind.DATE else number_or_text(text)
+    if kind is Kind.DATE:
+        return datetime.fromisoformat(text) if text[10:] else date.fromisoformat(text)
+    return number_or_text(text)
 
 
 def _number(value: Value) -> float:
@@ -68,10 +72,10 @@ def _number(value: Value) -> float:
 class Partitioned:
     """A file with its keys as more columns. A column of the file itself takes precedence."""
 
-    def __init__(self, inner: Reader, values: dict[str, Value], kinds: dict[str, Kind]) -> None:
+    def __init__(self, inner: Reader, texts: dict[str, str], kinds: dict[str, Kind]) -> None:
         self._inner = inner
-        self._values = {key: value for key, value in values.items() if key not in inner.schema}
-        keys = [Column(key, kinds[key], f"{kinds[key].value} (folder)") for key in self._values]
+        self._texts = {key: text for key, text in texts.items() if key not in inner.schema}
+        keys = [Column(key, kinds[key], f"{kinds[key].value} (folder)") for key in self._texts]
         self.schema = Schema(inner.schema.where, [*inner.schema.columns, *keys])
         self.schema.dialect = inner.schema.dialect
 
@@ -99,7 +103,10 @@ class Partitioned:
             at = 0
             for name in names:
                 if name not in self._inner.schema:
-                    yield at, self._values[self.schema[name].name]
+                    key = self.schema[name]
+                    # A label keeps its spelling: the design knows whether 01 is the number 1.
+                    kind = Kind.TEXT if names is request.labels else key.kind
+                    yield at, _value(self._texts[key.name], kind)
                 at += (names is request.numbers and self.schema[name].length) or 1
 
         for batch in split():

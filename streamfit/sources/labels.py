@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
 from itertools import compress, repeat
 from typing import Any
 
@@ -28,9 +30,13 @@ class Labels:
         return cls(codes, list(map(level_text, compress(values, known))), ordered)
 
     @classmethod
-    def of_numbers(cls, numbers: Floats) -> Labels:
+    def of_numbers(cls, numbers: Floats, kind: type) -> Labels:
         values, codes = np.unique(numbers, return_inverse=True)
-        return cls.of_values(codes, values.tolist())
+        return cls.of_values(codes, [kind(v) if v == v else None for v in values.tolist()])
+
+    def by_value(self) -> Labels:
+        """With one spelling for each number, so that 01, 1 and 1.0 are one level."""
+        return Labels(self.codes, list(map(_respelled, self.levels)), self.ordered)
 
     def __getitem__(self, rows: slice | Array) -> Labels:
         return Labels(self.codes[rows], self.levels, self.ordered)
@@ -48,11 +54,18 @@ def level_text(value: Any) -> str:
     """One spelling for each value, so that 2 in one file is 2.0 in another."""
     if isinstance(value, str):
         return value
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if hasattr(value, "as_integer_ratio") and not isinstance(value, bool) and math.isfinite(value):
         return str(int(value)) if value == int(value) else repr(float(value))
     return str(value)
+
+
+@lru_cache(maxsize=1 << 14)
+def _respelled(level: str) -> str:
+    return level_text(number_or_text(level))
 
 
 def level_order(level: str) -> tuple[int, float, str]:
@@ -64,8 +77,12 @@ def level_order(level: str) -> tuple[int, float, str]:
 
 
 def number_or_text(text: str, decimal: str = ".") -> float | str:
-    """A plainly written number's value. Integers stay exact, since they may be identifiers."""
+    """A plainly written number or truth value. Integers stay exact: they may be identifiers."""
     if re.fullmatch(r"[-+]?[0-9]{1,100}", text):
         return int(text)
-    plain = re.fullmatch(rf"[-+]?[0-9]*[{decimal}]?[0-9]+([eE][-+]?[0-9]+)?", text)
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    plain = re.fullmatch(
+        rf"[-+]?([0-9]+[{decimal}]?[0-9]*|[{decimal}][0-9]+)([eE][-+]?[0-9]+)?", text
+    )
     return float(text.replace(",", ".")) if plain else text

@@ -110,7 +110,7 @@ class ParquetFile:
             return days(low) - 1e-9, days(high) + 1e-9
         if isinstance(low, int | float):
             return float(low), float(high)
-        return (low, high) if isinstance(low, str) and isinstance(high, str) else None
+        return (low, high) if self._types.field(position).type in _TEXT else None
 
     def _read(
         self,

@@ -23,10 +23,13 @@ _TIME = (
     r"(?:[T ](?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?P<F>\.\d+)?)? ?(?P<half>[AaPp][Mm])?"
     r"(?P<zone> ?(?:Z|UTC|(?P<sign>[-+])(?P<ZH>\d\d):?(?P<ZM>\d\d)?))?)?"
 )
+_SHORT_YEAR = re.compile(rf"\d\d?(/\d\d?/|-{_NAME}-)\d\d( \d\d?:.*)?")
 
 
 def found(text: str) -> dict[str, str | None] | None:
     """The parts of a date, if this is one."""
+    if _SHORT_YEAR.fullmatch(text):
+        return {"H": None}
     if not re.search(r"\d{4}", text):
         return None
     return next((m.groupdict() for day in _DAYS if (m := re.fullmatch(day + _TIME, text))), None)
@@ -54,8 +57,12 @@ def days(texts: pa.Array, absent: Mask, order: str | None) -> Floats:
             values[matched], torn[matched] = _days(parts.drop_null(), order)
     if (wrong := torn | (np.isnan(values) & ~absent)).any():
         row = int(wrong.argmax())
-        either = "could have the day or the month first. Pass --date-order dmy or --date-order mdy."
-        raise Unreadable(row, texts[row].as_py(), either if torn[row] else None, "a date")
+        text, cause = texts[row].as_py(), None
+        if torn[row]:
+            cause = "could have the day or the month first. Pass --date-order dmy or mdy."
+        elif _SHORT_YEAR.fullmatch(text):
+            cause = "does not show its century. Export the dates with four-digit years."
+        raise Unreadable(row, text, cause, "a date")
     return values
 
 

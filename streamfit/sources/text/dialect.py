@@ -37,7 +37,7 @@ class _Row(NamedTuple):
 def sniff(name: str, head: bytes, options: ReadOptions, wanted: Sequence[str]) -> Dialect:
     """The dialect of a file that starts with these whole lines."""
     if head.startswith((b"PAR1\x15", b"ARROW1\0")) or b"\0\0" in head[:1024]:
-        raise DataError(f"{name} is not CSV text. Pass CSV, or the path of a Parquet file.")
+        raise DataError(f"{name} is not CSV. Pass CSV, or the path of a Parquet or Feather file.")
     text = head.decode(errors="surrogateescape")
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MOST_ROW_BYTES))
     declared = re.match(r'\ufeff?"?sep=(.)"?\r?\n', text)
@@ -73,8 +73,8 @@ def sniff(name: str, head: bytes, options: ReadOptions, wanted: Sequence[str]) -
             Column(
                 encoded(name).decode(errors="replace"),
                 f.kind,
-                f.kind.value,
-                zone="UTC" if f.zoned else None,
+                "null" if f.blank else f.kind.value,
+                zone="UTC" if f.timed else None,
             )
             for name, f in zip(names, found, strict=True)
         ],

@@ -25,7 +25,8 @@ class Field(NamedTuple):
     decimal: str | None = None  # None if the file has not shown which
     point_is_usual: bool = True  # whether 1.234 is a decimal when nothing else tells
     date_order: str | None = None
-    zoned: bool = False
+    timed: bool = False  # whether its dates have times
+    blank: bool = False  # whether the sample has no value
 
     @property
     def plain_mark(self) -> str | None:
@@ -45,15 +46,13 @@ class Field(NamedTuple):
         return spelling.numbers(texts, absent, self.decimal, self.point_is_usual)
 
     def labels(self, codes: Any, levels: Sequence[str]) -> Labels:
-        """In a numeric column, 1 and 1.0 are one level."""
         missing = set(self.missing)
         values: list[Any] = [
             None if (text := normalize("NFC", level.strip(spelling.PADDING))) in missing else text
             for level in levels
         ]
-        if self.kind is Kind.NUMBER:
-            mark = self.plain_mark or "."
-            values = [text and number_or_text(text, mark) for text in values]
+        if self.kind is Kind.NUMBER and self.decimal == ",":
+            values = [text and text.replace(",", ".") for text in values]
         return Labels.of_values(codes, values)
 
 
@@ -77,8 +76,10 @@ def fields(samples: Sequence[Counter[str]], delimiter: str, options: ReadOptions
             namibia = all(re.fullmatch("[A-Z]{2}", value) for value in values)
             words = _ALSO_WORDS | ({"NA"} if namibia else set())
             own = (*(m for m in spelling.MISSING if m not in words), *options.na_value)
-        order, zoned = options.date_order or dates.order_of(parts), any(p["zone"] for p in parts)
-        found.append(Field(kind, own, options.decimal or mark or shared, point, order, zoned))
+        order, timed = options.date_order or dates.order_of(parts), any(p["H"] for p in parts)
+        found.append(
+            Field(kind, own, options.decimal or mark or shared, point, order, timed, not values)
+        )
     return found
 
 

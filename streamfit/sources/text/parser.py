@@ -171,8 +171,9 @@ class Parser:
         if column.type == pa.float64():
             return column
         codes, distinct = arrow.encoded(column)
-        with _in_rows(codes):
-            return self._dialect.fields[at].numbers(_text(distinct))[codes][None]
+        field = self._dialect.fields[at]
+        with _in_rows(codes, " If the column holds categories, write it in C()." * field.blank):
+            return field.numbers(_text(distinct))[codes][None]
 
     def _as_labels(self, column: pa.ChunkedArray, at: int) -> Labels:
         codes, distinct = arrow.encoded(column)
@@ -215,10 +216,11 @@ def _text(raw: arrow.Values) -> arrow.Values:
 
 
 @contextmanager
-def _in_rows(codes: Array) -> Iterator[None]:
+def _in_rows(codes: Array, hint: str = "") -> Iterator[None]:
     """Turn the place of an unreadable value among the distinct ones into its first row."""
     try:
         yield
     except Unreadable as error:
         error.row = int((codes == error.row).argmax())
+        error.cause += hint
         raise
