@@ -30,7 +30,7 @@ def duckdb_sums(path):
     upper = np.triu_indices(len(names))
     sums = ", ".join(f"sum({names[i]} * {names[j]})" for i, j in zip(*upper, strict=True))
     gram = np.zeros((len(names), len(names)))
-    gram[upper] = gram.T[upper] = rows.aggregate(sums).fetchone()
+    gram[upper] = gram.T[upper] = rows.aggregate(sums).fetchall()[0]
     return np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
 
 

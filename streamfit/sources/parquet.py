@@ -64,7 +64,7 @@ class ParquetFile:
                     metadata=self._metadata,
                     read_dictionary=list(coded) or None,
                     pre_buffer=False,
-                    buffer_size=0 if tiny else 1 << 16,
+                    buffer_size=0 if tiny else 1 << 14,
                     page_checksum_verification=True,
                     coerce_int96_timestamp_unit="us",
                 )
