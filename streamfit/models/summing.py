@@ -104,7 +104,7 @@ def need(design: Design) -> Need:
     width = 1 + len(design.predictors) + len(design.targets)
     block_bytes = 8 * width * block_rows(width)
     what = f"The sums for {counted(design.intercept + len(design.groups), 'term')}"
-    return Need(what, 60 * width**2, 120 * width**2 + 3 * block_bytes)
+    return Need(what, 40 * width**2, 70 * width**2 + 3 * block_bytes)
 
 
 def sums(
