@@ -158,11 +158,14 @@ def test_a_failed_prediction_leaves_the_old_output(cli):
     refused(cli("predict", "m.sfit", "a.csv", "b.csv", "-o", "out.csv"), "b.csv, line 42")
     refused(cli("predict", "m.sfit", "b.csv", "-o", "a.csv"), "is an input", status=2)
 
+    # The limit would also cut short any bytecode that the child caches.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
     refused(
-        process("predict", "m.sfit", "a.csv", "-o", "out.csv", preexec_fn=limit),
+        process("predict", "m.sfit", "a.csv", "-o", "out.csv", preexec_fn=limit, env=environment),
         "cannot be written",
     )
     assert Path("out.csv").read_text() == "old"
