@@ -247,3 +247,5 @@ def test_a_numeric_marker_matches_by_value():
 
 def test_leading_missing_rows_without_a_header():
     assert streamfit.fit(saved(",\n2,3\n3,5\n"), y="x1", no_header=True).rows_dropped == 1
+    path = saved("1,,\nNA,NA,NA\n2,3,1\n3,5,1\n")
+    assert streamfit.fit(path, y="x1", no_header=True).rows_dropped == 2

@@ -138,8 +138,8 @@ def _header(
         if at and is_data and full and (not wanted or any(s[0] for s, _ in leading)):
             break
         leading.append((score(row), row))
-    if headless:
-        leading = [(s, row) for s, row in leading if len(row.cells) == width] or leading
+    if headless:  # the data starts at the first row of full width, however little it holds
+        leading = [(score(row), row) for row in rows if len(row.cells) == width][:1]
     (named, fits, _), header = max(leading, key=lambda scored: scored[0])
     # Decimal commas also divide rows evenly, but they leave the true delimiter in the cells.
     clean = not any(d in cell for cell in rows[-1].cells for d in ";\t|" if d != delimiter)
