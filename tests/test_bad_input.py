@@ -120,6 +120,13 @@ def test_a_file_that_lacks_a_column(cli, suffix, short):
     assert cli("fit", "d", "-y", "y", "-x", "x1", "--json").json["n"] == 60
 
 
+def test_dates_in_one_file_and_numbers_in_another(cli):
+    Path("a.csv").write_text("t,y\n2020-01-01,1\n2020-01-02,2\n")
+    Path("b.csv").write_text("t,y\n43833,3\n")
+    refused(cli("fit", "a.csv", "b.csv", "-f", "y ~ t"), "b.csv: column 't' holds numbers")
+    refused(cli("fit", "b.csv", "a.csv", "-f", "y ~ t"), "a.csv: column 't' holds dates")
+
+
 def test_infinity_in_a_large_parquet_file(cli):
     x, y = sample(100_000)
     x[77_776, 1] = np.inf

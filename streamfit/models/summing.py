@@ -13,7 +13,7 @@ from streamfit.design.terms import Design
 from streamfit.errors import DataError, counted, sized
 from streamfit.execution.scan import Need, Scan, budget
 from streamfit.options import ModelOptions, RunOptions
-from streamfit.sources.base import Batch, Request, Schema, Source
+from streamfit.sources.base import Batch, Kind, Request, Schema, Source
 
 _SPLIT_VALUES = 1 << 22
 _SOLVE_BYTES = 150  # for each entry of the Gram matrix
@@ -97,7 +97,9 @@ def request(design: Design, verbatim: tuple[str, ...] = ()) -> Request:
 def fitting_request(design: Design, options: ModelOptions, schema: Schema) -> Request:
     closed = not options.x and (options.formula is None or "." in parse(options.formula).right)
     only = frozenset(column.name for column in schema.columns) if closed else None
-    return request(design)._replace(only=only)
+    wanted = request(design)
+    dates = frozenset(name for name in wanted.numbers if schema[name].kind is Kind.DATE)
+    return wanted._replace(only=only, dates=dates)
 
 
 def need(design: Design) -> Need:

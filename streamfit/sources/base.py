@@ -53,6 +53,7 @@ class Request(NamedTuple):
     split_rows: int
     # If the model took "all numeric columns": the names that the first file has.
     only: frozenset[str] | None = None
+    dates: frozenset[str] | None = None  # if fitting: which numbers the first file has as dates
     labels: tuple[str, ...] = ()  # delivered as `Labels`
     lengths: tuple[tuple[str, int], ...] = ()  # of the list columns among the numbers
     observed: bool = False  # whether the rows are taken as observations, not just predicted
@@ -199,6 +200,8 @@ class Schema:
             others = list(map(self.position, request.labels + request.verbatim))
             lengths = dict(request.lengths)
             for name in request.numbers:
+                if request.dates is not None:
+                    self._check_date(name, name in request.dates)
                 if self[name].length != lengths.get(name, 0):
                     raise DataError(
                         f"{self.where}: column {name!r} holds {self[name].type}, but the model "
@@ -206,6 +209,14 @@ class Schema:
                     )
             self._found[request] = numbers, others
         return self._found[request]
+
+    def _check_date(self, name: str, expected: bool) -> None:
+        column = self[name]
+        if column.kind is (Kind.NUMBER if expected else Kind.DATE) and column.type != "null":
+            raise DataError(
+                f"{self.where}: column {name!r} holds {column.kind.value}s, but earlier rows have "
+                f"{'dates' if expected else 'numbers'} there. Store it the same way throughout."
+            )
 
     def _check_extra(self, name: str, known: frozenset[str]) -> None:
         if not is_index(name) and folded(name) not in map(folded, known):
