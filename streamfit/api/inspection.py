@@ -1,7 +1,10 @@
 """`inspect`: how an input is understood."""
 
+from collections.abc import Generator
 from contextlib import closing
 from typing import Any
+
+import numpy as np
 
 from streamfit.errors import DataError
 from streamfit.options import ReadOptions, check_names, parse
@@ -38,16 +41,14 @@ def inspect(data: Any, **options: Any) -> dict[str, Any]:
 
 
 def _first_values(source: Source, columns: list[Column]) -> dict[str, list[Any]]:
-    import numpy as np
-
     labels = tuple(column.name for column in columns if column.is_text)
     numbers = tuple(column.name for column in columns if not column.is_text)
     with closing(_batches(source, Request(numbers, (), _ROWS, 1 << 16, labels=labels))) as batches:
-        batch: Batch | None = next(batches, None)
+        batch = next(batches, None)
     if batch is None:
         return {}
     values = {}
-    for name, row in zip(numbers, (row for part in batch.numbers for row in part), strict=True):
+    for name, row in zip(numbers, batch.columns(), strict=True):
         finite = np.isfinite(row)
         if source.schema[name].kind is Kind.DATE:
             moments = np.rint(np.where(finite, row, 0) * 86400.0).astype(np.int64).view("M8[s]")
@@ -58,6 +59,6 @@ def _first_values(source: Source, columns: list[Column]) -> dict[str, list[Any]]
     return values
 
 
-def _batches(source: Source, request: Request) -> Any:
+def _batches(source: Source, request: Request) -> Generator[Batch, None, None]:
     for split in source.splits(request):
         yield from split()

@@ -53,7 +53,7 @@ def _check_strays(name: str, labels: Labels, batch: Batch) -> None:
 
 
 def _evaluator(design: Design, batch: Batch) -> Evaluator:
-    numbers = zip(design.inputs, (row for part in batch.numbers for row in part), strict=True)
+    numbers = zip(design.inputs, batch.columns(), strict=True)
     labels = zip(design.label_inputs, batch.labels, strict=True)
     return Evaluator(batch.rows, dict(numbers), dict(labels))
 
@@ -64,9 +64,7 @@ def _counting(design: Design, batch: Batch) -> Mask:
     # A column that a term tests for null may be missing in a row that counts.
     needed = {name for tree in trees if not any(columns(tree, ("null",))) for name in columns(tree)}
     counting = np.ones(batch.rows, bool)
-    for name, row in zip(
-        design.inputs, (row for part in batch.numbers for row in part), strict=True
-    ):
+    for name, row in zip(design.inputs, batch.columns(), strict=True):
         if name in needed:
             counting &= ~np.isnan(row) & ((row != 0) | (name not in design.weight_columns))
     for name, labels in zip(design.label_inputs, batch.labels, strict=True):

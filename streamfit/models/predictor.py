@@ -1,6 +1,7 @@
 """A fitted model evaluated on one batch."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, count
@@ -13,7 +14,7 @@ from streamfit.arithmetic import Array, Floats
 from streamfit.design.block import check_weights, complete, cut
 from streamfit.design.derivation import derived
 from streamfit.design.syntax import leaf
-from streamfit.design.terms import Group, Numeric
+from streamfit.design.terms import Design, Group, Numeric
 from streamfit.errors import DataError, listed
 from streamfit.execution.scan import Need, Scan
 from streamfit.models.result import Result
@@ -54,6 +55,8 @@ class Predictor:
         sizes = [math.prod(map(len, fitted.coded_levels(group))) for group in fitted.groups]
         starts = dict(zip(fitted.groups, accumulate([int(fitted.intercept), *sizes]), strict=False))
         self._starts = {group: start for group, start in starts.items() if group.factors}
+        self._level_codes = [dict(zip(levels, count())) for levels in fitted.levels]
+        self._lookups = {group: list(_lookups(fitted, group)) for group in self._starts}
         # The term that each predictor is by itself. -1 picks a coefficient of 0.
         self._own = np.full(len(fitted.predictors), -1)
         for group in starts.keys() - self._starts.keys():
@@ -158,8 +161,8 @@ class Predictor:
         fitted[:, unknown] = np.nan
 
     def _codes(self, batch: Batch, factor: int) -> Array:
-        labels, levels = batch.labels[factor], self.design.levels[factor]
-        codes = labels.coded(dict(zip(levels, count())), -2)
+        labels = batch.labels[factor]
+        codes = labels.coded(self._level_codes[factor], -2)
         if self._unseen == "error" and (codes == -2).any():
             row = int((codes == -2).argmax())
             level, name = labels.levels[labels.codes[row]], self.design.factors[factor].name
@@ -170,12 +173,10 @@ class Predictor:
         return codes
 
     def _terms(self, group: Group, start: int, codes: list[Array]) -> Array:
-        index, absent, stride = np.array(start), np.array(False), 1
-        for factor, coded in zip(group.factors, self.design.coded_levels(group), strict=True):
-            lookup = np.full(len(self.design.levels[factor]) + 2, -1)
-            lookup[positions(coded, self.design.levels[factor])] = np.arange(len(coded))
+        index, absent = np.array(start), np.array(False)
+        for factor, lookup in zip(group.factors, self._lookups[group], strict=True):
             own = lookup[codes[factor]]
-            index, absent, stride = index + own * stride, absent | (own < 0), stride * len(coded)
+            index, absent = index + own, absent | (own < 0)
         return np.where(absent, -1, index)
 
     @cached_property
@@ -200,3 +201,16 @@ class Predictor:
                 )
             total[own] += np.einsum("ij,ij->i", rotated, rotated)
         return total
+
+
+def _lookups(design: Design, group: Group) -> Iterator[Array]:
+    """For each factor, what a level adds to the index of a row's term.
+
+    The reference level has -1, and so have the codes for missing and unseen, -1 and -2.
+    """
+    stride = 1
+    for factor, coded in zip(group.factors, design.coded_levels(group), strict=True):
+        lookup = np.full(len(design.levels[factor]) + 2, -1)
+        lookup[positions(coded, design.levels[factor])] = stride * np.arange(len(coded))
+        stride *= len(coded)
+        yield lookup

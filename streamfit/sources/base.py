@@ -10,6 +10,7 @@ from copy import copy
 from datetime import UTC, date, datetime, time
 from enum import Enum
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -67,6 +68,10 @@ class Batch(NamedTuple):
     place: Callable[[int], str]  # of a row, such as "a.csv, line 7"
     share: float  # of the source's size
     labels: Sequence[Labels] = ()
+
+    def columns(self) -> Iterator[Array]:
+        """The numbers, one column at a time."""
+        return chain.from_iterable(self.numbers)
 
     def select(self, wanted: Mask) -> Batch:
         if wanted.all():

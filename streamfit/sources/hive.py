@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime
 from functools import partial
-from itertools import takewhile
+from itertools import accumulate, count, takewhile
 from urllib.parse import unquote
 
 import numpy as np
@@ -87,40 +87,38 @@ class Partitioned:
         arrow.check_numeric(
             self.schema, [at for at in numbers if at >= len(self._inner.schema.columns)]
         )
-        own = {
-            field: tuple(name for name in getattr(request, field) if name in self._inner.schema)
-            for field in ("numbers", "labels", "verbatim")
-        }
+
+        def own(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(filter(self._inner.schema.__contains__, names))
+
         inner = request._replace(
-            numbers=own["numbers"], labels=own["labels"], verbatim=own["verbatim"]
+            numbers=own(request.numbers), labels=own(request.labels), verbatim=own(request.verbatim)
         )
         for split in self._inner.splits(inner):
             yield partial(self._read, split, request)
 
     def _read(self, split: Split, request: Request) -> Iterator[Batch]:
-        def keys(names: Sequence[str]) -> Iterator[tuple[int, Value]]:
-            """Where each key goes among the columns, and its value."""
-            at = 0
-            for name in names:
-                if name not in self._inner.schema:
-                    key = self.schema[name]
-                    # A label keeps its spelling: the design knows whether 01 is the number 1.
-                    kind = Kind.TEXT if names is request.labels else key.kind
-                    yield at, _value(self._texts[key.name], kind)
-                at += (names is request.numbers and self.schema[name].length) or 1
-
+        widths = [self.schema[name].length or 1 for name in request.numbers]
+        number_keys = self._keys_among(request.numbers, accumulate(widths, initial=0))
+        label_keys = self._keys_among(request.labels, count())
+        verbatim_keys = self._keys_among(request.verbatim, count())
         for batch in split():
-            numbers = [row[None] for part in batch.numbers for row in part]
-            labels, verbatim, zeros = (
-                list(batch.labels),
-                list(batch.verbatim),
-                np.zeros(batch.rows, np.intp),
-            )
-            for at, value in keys(request.numbers):
-                numbers.insert(at, np.full((1, batch.rows), _number(value)))
-            for at, value in keys(request.labels):
-                labels.insert(at, Labels.of_values(zeros, [value]))
-            for at, value in keys(request.verbatim):
-                kind = self.schema[request.verbatim[at]].kind
-                verbatim.insert(at, arrow.repeated(value, kind, batch.rows))
+            numbers = [column[None] for column in batch.columns()]
+            labels, verbatim = list(batch.labels), list(batch.verbatim)
+            for at, text, kind in number_keys:
+                numbers.insert(at, np.full((1, batch.rows), _number(_value(text, kind))))
+            for at, text, _ in label_keys:
+                # A label keeps its spelling: the design knows whether 01 is the number 1.
+                codes = np.zeros(batch.rows, np.intp)
+                labels.insert(at, Labels.of_values(codes, [_value(text, Kind.TEXT)]))
+            for at, text, kind in verbatim_keys:
+                verbatim.insert(at, arrow.repeated(_value(text, kind), kind, batch.rows))
             yield batch._replace(numbers=numbers, labels=labels, verbatim=verbatim)
+
+    def _keys_among(
+        self, names: Sequence[str], places: Iterable[int]
+    ) -> list[tuple[int, str, Kind]]:
+        """The place, text and kind of each name that is a key."""
+        named = zip(places, names, strict=False)
+        keys = [(at, self.schema[name]) for at, name in named if name not in self._inner.schema]
+        return [(at, self._texts[key.name], key.kind) for at, key in keys]
