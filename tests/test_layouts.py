@@ -58,6 +58,19 @@ def test_timestamps_and_truth_values_as_keys():
     assert found.coef == expected.coef
 
 
+def test_a_key_does_not_rule_out_the_column_that_takes_its_place():
+    for day in ("2020-01-01", "2020-01-02"):
+        write(f"d/t={day}/a.parquet", {"t": pd.date_range(day, periods=24, freq="h"), "y": Y[:24]})
+    assert streamfit.fit("d", "y ~ 1", where="t >= '2020-01-01 12:00'").n == 36
+
+
+def test_files_whose_types_differ_in_width():
+    narrow = FRAME[:60].astype({"x0": "f4", "year": "i2"})
+    paths = [write("a.parquet", narrow), write("b.parquet", FRAME[60:].iloc[:, ::-1])]
+    whole = pd.concat([narrow, FRAME[60:]])
+    assert streamfit.fit(paths, y="y").coef == streamfit.fit(whole, y="y").coef
+
+
 def test_feather():
     pyarrow.feather.write_feather(FRAME, "a.feather", chunksize=50)
     assert (

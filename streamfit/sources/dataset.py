@@ -55,10 +55,11 @@ class Dataset:
     def splits(self, request: Request) -> Iterator[Split]:
         """Large files split themselves. Small ones are gathered, and opened by their thread."""
         enough = 8 * request.split_rows * max(len(request.numbers), 1)
+        stored = (self._first or self).schema
         small: list[File] = []
         size = 0
         for file in self._files:
-            if request.where and self._partitions.rule_out(file, request):
+            if request.where and self._partitions.rule_out(file, request, stored):
                 continue
             large = file.size is None or file.size > max(_SMALL_FILE, enough // 4)
             if small and (large or size >= enough):

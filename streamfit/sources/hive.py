@@ -39,8 +39,10 @@ class Partitions:
     def texts(self, file: File) -> dict[str, str]:
         return _keys(file) if self.kinds and file.size is not None else {}
 
-    def rule_out(self, file: File, request: Request) -> bool:
-        values = {key: _value(text, self.kinds[key]) for key, text in self.texts(file).items()}
+    def rule_out(self, file: File, request: Request, stored: Schema) -> bool:
+        """A key says nothing of a `stored` column of the same name, such as a day of its times."""
+        texts = {key: text for key, text in self.texts(file).items() if key not in stored}
+        values = {key: _value(text, self.kinds[key]) for key, text in texts.items()}
         known = {key: v if isinstance(v, str) else _number(v) for key, v in values.items()}
         return ruled_out(request.where, lambda name: (known[name],) * 2 if name in known else None)
 
