@@ -8,7 +8,7 @@ demo: $(VENV)/.installed-all
 	$(BIN)/streamfit fit data_samples/houses.csv -y price
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist loadgroup
 
 lint: $(VENV)/.installed-lint $(VENV)/.installed-test
 	$(BIN)/ruff check .

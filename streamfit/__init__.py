@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from streamfit.api.accumulator import Accumulator
     from streamfit.api.fitting import fit
     from streamfit.api.inspection import inspect
+    from streamfit.api.jobs import run
+    from streamfit.api.merging import merge
     from streamfit.api.model import Model, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Accumulator",
     "DataError",
@@ -22,6 +24,8 @@ __all__ = [
     "fit",
     "inspect",
     "load",
+    "merge",
+    "run",
 ]
 
 # These load numpy and pyarrow, which `streamfit --help` should not wait for.
@@ -31,6 +35,8 @@ _LAZY = {
     "fit": "fitting",
     "inspect": "inspection",
     "load": "model",
+    "merge": "merging",
+    "run": "jobs",
 }
 
 

@@ -1,5 +1,6 @@
 """The errors that users see. Each message names the place, the cause and the remedy."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -7,6 +8,9 @@ class StreamfitError(Exception):
     """The base of every error that streamfit raises on purpose."""
 
     exit_status = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(hidden(message))
 
 
 class DataError(StreamfitError):
@@ -51,6 +55,12 @@ def suggestion(name: str, known: Iterable[str], plural: str | None) -> str:
     if nearest := difflib.get_close_matches(name.casefold(), folded, n=1):
         return f"Did you mean {folded[nearest[0]]!r}?"
     return f"The {plural} are {listed(map(repr, folded.values()))}." if plural and folded else ""
+
+
+def hidden(text: str) -> str:
+    """The text without what may be secret in a URI: a password, or a signed query."""
+    text = re.sub(r"(?<=://)[^\s/:@]+:(?!\d+(?:/|\s|$))[^\s@]+@", "***@", text)
+    return re.sub(r"(://[^\s?]+)\?[^\s=/]+=[^\s'\"]*?(?=[:.,]?(?:[\s'\"]|$))", r"\1", text)
 
 
 def printable(text: str) -> str:

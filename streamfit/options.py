@@ -4,7 +4,7 @@ import codecs
 import operator
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
 
@@ -35,14 +35,15 @@ class Option(NamedTuple):
     def repeats(self) -> bool:
         return isinstance(self.default, tuple)
 
-    def parse(self, value: Any) -> Any:
+    def parse(self, value: Any, name: str | None = None) -> Any:
         try:
             if not self.repeats:
                 return self.type.parse(value)
             several = not isinstance(value, str) and hasattr(value, "__iter__")
             return tuple(map(self.type.parse, value if several else [value]))
         except (TypeError, ValueError, LookupError, OverflowError, OSError):
-            raise UsageError(f"{self.flag} takes {self.type.expected}, not {value!r}.") from None
+            message = f"{name or self.flag} takes {self.type.expected}, not {value!r}."
+            raise UsageError(message) from None
 
 
 def flag(name: str) -> str:
@@ -92,13 +93,20 @@ def _zone(value: Any) -> str:
     return ZoneInfo(value).key
 
 
+PATH = "a path"
 FLAG = Type("", "True or False", lambda value: bool(_checked(value, value in (True, False))))
 _COLUMN = Type("COL", "a column name", _text)
 _LEVEL = Type("P", "a number between 0 and 1", lambda v: _checked(float(v), 0 < float(v) < 1))
+_SEVERAL = Type("N", "a whole number from 1 to 1024", lambda value: _count(value, 1024))
+
+
+def _scheduler(value: Any) -> Any:
+    known = hasattr(value, "submit") or hasattr(value, "scheduler_address")  # a client, a cluster
+    return _checked(value, (value and isinstance(value, str)) or known)
 
 
 def _path(metavar: str) -> Type:
-    return Type(metavar, "a path", lambda value: _checked(os.fsdecode(value), os.fsdecode(value)))
+    return Type(metavar, PATH, lambda value: _checked(os.fsdecode(value), os.fsdecode(value)))
 
 
 def _option(default: Any, type: Type, group: str, help: str, short: str | None = None) -> Any:
@@ -172,10 +180,7 @@ class RunOptions:
     """How the work is done."""
 
     threads: int | None = _option(
-        None,
-        Type("N", "a whole number from 1 to 1024", lambda value: _count(value, 1024)),
-        "running",
-        "Threads to use. Default: one a core.",
+        None, _SEVERAL, "running", "Threads to use; with --workers, in each. Default: one a core."
     )
     memory: int | None = _option(
         None,
@@ -188,6 +193,18 @@ class RunOptions:
         Type("N", "a positive whole number", lambda value: _count(value, 2**63)),
         "running",
         "The most rows to take at a time.",
+    )
+    workers: int | None = _option(
+        None, _SEVERAL, "running", "Start a local dask cluster with this many worker processes."
+    )
+    scheduler: Any = _option(
+        None,
+        Type("ADDRESS", "an address or a dask Client", _scheduler),
+        "running",
+        "Run on the dask cluster of this scheduler.",
+    )
+    checkpoint: str | None = _option(
+        None, _path("DIR"), "running", "Keep progress in this folder, and resume from it."
     )
     quiet: bool = _option(False, FLAG, "running", "Show no progress and no notes.", "-q")
 
@@ -232,6 +249,18 @@ class PredictOptions(ScoreOptions):
     )
 
 
+@dataclass(frozen=True)
+class UpdateOptions:
+    remove: tuple[str, ...] = _option(
+        (), _path("DATA"), "input", "Take these files' rows out of the model. Repeats."
+    )
+
+
+# Of a model's options, those that made its sums, and those that choose its terms from them.
+# The others can change whenever the sums are solved again.
+SUMMING = ("where", "weights", "frequency", "missing", "timezone", "precision")
+TERMS = ("y", "x", "formula", "no_intercept")
+
 T = TypeVar("T")
 
 
@@ -239,15 +268,22 @@ def declared(*classes: type[Any]) -> list[Option]:
     return [Option(f.name, *f.metadata["option"]) for cls in classes for f in fields(cls)]
 
 
-def check_names(values: Mapping[str, Any], *classes: type[Any]) -> None:
-    """Refuse a name that none of the classes declares."""
+def check_names(values: Mapping[str, Any], *classes: type[Any], fixed: Sequence[str] = ()) -> None:
+    """Refuse a name that none of the classes declares, or that a saved model has `fixed`."""
     known = [option.name for option in declared(*classes)]
     for name in values:
+        if name in fixed and values[name] is not None:
+            remedy = "Use refit" if name in TERMS else "Fit it again from the data"
+            raise UsageError(f"{flag(name)} of a saved model cannot change here. {remedy}.")
         if name not in known:
             raise UsageError(f"There is no option {name!r}. {suggestion(name, known, 'options')}")
 
 
+def given(cls: type[Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of one class, picked from `values` and checked. None stands for not given."""
+    own = (option for option in declared(cls) if values.get(option.name) is not None)
+    return {option.name: option.parse(values[option.name]) for option in own}
+
+
 def parse(cls: type[T], values: Mapping[str, Any]) -> T:
-    """The options of one class, picked from `values`. None stands for the default."""
-    given = (option for option in declared(cls) if values.get(option.name) is not None)
-    return cls(**{option.name: option.parse(values[option.name]) for option in given})
+    return cls(**given(cls, values))

@@ -14,6 +14,20 @@ import pytest
 
 from streamfit.cli.commands import main
 
+# Before any client of an object store is imported, so that none looks beyond this machine.
+for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+    del os.environ[name]
+SECRET = "not-a-real-secret-7Hq2"
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY=SECRET,
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+)
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -93,6 +107,29 @@ def sample(rows=200, width=3, seed=0):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows, width)) * 3 + 1
     return x, 2 + x @ np.arange(1, width + 1) + rng.normal(size=rows)
+
+
+def market(rows=300, seed=0, levels="abc"):
+    """Numbers with a few missing, a weight and a category."""
+    rng = np.random.default_rng(seed)
+    x, y = sample(rows, 3, seed)
+    x[rng.integers(rows, size=rows // 50), 2] = np.nan
+    codes = rng.integers(len(levels), size=rows)
+    return named(x, y + codes, w=rng.uniform(0.5, 2, rows), g=np.array(list(levels))[codes])
+
+
+@pytest.fixture
+def tiny_portions(monkeypatch):
+    """Small files are then divided as large ones are."""
+    from streamfit.sources import dataset
+
+    monkeypatch.setattr(dataset, "_PORTION_BYTES", 40_000)
+    monkeypatch.setattr(dataset, "_small_file", lambda request: 0)
+
+
+def bits(model):
+    """Everything that is reported of the fit itself."""
+    return [part.to_dict() | {"notes": None, "columns_left_out": None} for part in model]
 
 
 def estimates(model):

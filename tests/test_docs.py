@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +41,15 @@ def test_links():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_the_batch_job():
-    assert len(shell(str(ROOT / "configs/houses.sh")).splitlines()) == 2
-    assert sorted(os.listdir()) == ["coefficients.csv", "houses.sfit", "predicted.parquet"]
+def test_the_job_files(cli):
+    for folder in ("configs", "data_samples"):
+        shutil.copytree(ROOT / folder, folder)
+    for job in ("houses", "compare", "nightly", "nightly"):
+        assert cli("run", f"configs/{job}.toml", "--check").status == 0
+        assert cli("run", f"configs/{job}.toml").status == 0
+    assert {path.stem for path in Path("configs").glob("*.toml")} == {
+        "houses",
+        "compare",
+        "nightly",
+    }
+    assert len(cli("show", "configs/houses.sfit", "--sources").out.splitlines()) == 2

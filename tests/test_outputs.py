@@ -44,7 +44,7 @@ def test_a_saved_model_is_the_same_model(cli):
     assert [m.to_dict() for m in loaded] == [m.to_dict() for m in model]
     options = {"interval": "prediction", "diagnostics": True}
     assert loaded.predict(columns, **options) == model.predict(columns, **options)
-    assert loaded._result.sums == model._result.sums
+    assert loaded._fitted.ledger.sums == model._fitted.ledger.sums
 
 
 def test_no_damage_to_a_saved_model_goes_unnoticed():
@@ -65,7 +65,7 @@ def test_no_damage_to_a_saved_model_goes_unnoticed():
     ("member", "old", "new", "phrase"),
     [
         ("model.json", b'"n": 200', b'"n": 201', "fails its checksum"),
-        ("manifest.json", b'"version": 1', b'"version": 99', "Upgrade streamfit"),
+        ("manifest.json", b'"version": 2', b'"version": 99', "Upgrade streamfit"),
     ],
 )
 def test_an_edited_or_newer_model(cli, member, old, new, phrase):

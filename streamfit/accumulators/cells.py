@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
-from itertools import count, filterfalse
+from itertools import compress, count, filterfalse
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,19 @@ class Cells:
         levels = tuple(tuple(sorted({*ours, *theirs})) for ours, theirs in pairs)
         tables = zip(self._widened(levels), other._widened(levels), strict=True)
         return Cells(levels, tuple((name, a + b) for (name, a), (_, b) in tables))
+
+    def __sub__(self, other: Cells) -> Cells:
+        """Without the levels that no row is left in."""
+        negated = tuple((name, Exact.zeros(*table.shape) - table) for name, table in other.tables)
+        rest = self + Cells(other.levels, negated)
+        used = [np.zeros(len(own), bool) for own in rest.levels]
+        for (factors, _, _), table in rest.tables:
+            for axis, factor in enumerate(factors, 1):
+                used[factor] |= table.digits.any(axis=tuple({*range(len(factors) + 1)} - {axis}))
+        return Cells(
+            tuple(tuple(compress(own, kept)) for own, kept in zip(rest.levels, used, strict=True)),
+            tuple((name, t[np.ix_(*(used[f] for f in name[0]))]) for name, t in rest.tables),
+        )
 
     def _widened(self, levels: Sequence[Sequence[str]]) -> Iterator[tuple[Key, Exact]]:
         places = list(map(positions, self.levels, levels))

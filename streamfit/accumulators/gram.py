@@ -14,7 +14,7 @@ from streamfit.accumulators.shifted import ShiftedGram
 from streamfit.accumulators.sliced import SlicedGram
 from streamfit.arithmetic import Array, Floats
 from streamfit.arithmetic.blas import tile_rows
-from streamfit.arithmetic.exact import Exact
+from streamfit.arithmetic.exact import BITS, Exact
 from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.block import Block, Tally
 
@@ -42,6 +42,41 @@ class Sums:
             self.cells + other.cells,
         )
 
+    def __sub__(self, other: Sums) -> Sums:
+        """The rows go, but the rounding errors that they brought do not."""
+        return Sums(
+            self.gram - other.gram,
+            self.noise + other.noise,
+            self.log_weights - other.log_weights,
+            self.tally - other.tally,
+            self.cells - other.cells,
+        )
+
+
+class LogSum:
+    """Σ frequency · log(weight), with each logarithm on a grid so that their order is free."""
+
+    def __init__(self) -> None:
+        self._units = 0
+
+    def add(self, weights: Floats | None, frequency: Floats | None) -> None:
+        if weights is not None:
+            for shift, part in zip((BITS, 0), log_digits(weights), strict=True):
+                self._units += int(np.sum(part if frequency is None else part * frequency)) << shift
+
+    def total(self) -> Exact:
+        places = range(0, self._units.bit_length() + 1, BITS)
+        digits = [self._units >> place & (1 << BITS) - 1 for place in places]
+        digits.append(self._units >> places[-1] + BITS)
+        return Exact.from_layers(np.array(digits)[:, None], -2)
+
+
+def log_digits(weights: Floats) -> tuple[Floats, Floats]:
+    """log(weights) as whole multiples of 2⁻²² and of 2⁻⁴⁴."""
+    logs = np.log(weights) * 2.0**BITS
+    high = np.rint(logs)
+    return high, np.rint((logs - high) * 2.0**BITS)
+
 
 def block_rows(width: int) -> int:
     """Rows to reduce at a time: few enough for the cache, and well above the width."""
@@ -67,7 +102,7 @@ class GramAccumulator:
         self._pause = self._next_pause = 0
         self._waiting, self._waiting_rows = np.empty((0, 0)), 0
         self._tally = Tally()
-        self._log_weights = 0.0
+        self._log_weights = LogSum()
         self._gram: Exact | None = None
         self._noise = Exact.zeros(self._width)
 
@@ -80,9 +115,7 @@ class GramAccumulator:
         elif block.rows and not self._hold(block.parts, weights):
             return False
         self._tally += block.tally
-        if block.weights is not None:
-            logs = np.log(block.weights)
-            self._log_weights += float(np.sum(logs * weights[1] if weights[1:] else logs))
+        self._log_weights.add(block.weights, block.frequency)
         return True
 
     def sums(self) -> Sums:
@@ -95,9 +128,7 @@ class GramAccumulator:
         self._settle()
         grams = [gram for gram in (self._gram, self._sliced.total()) if gram is not None]
         gram = reduce(add, grams) if grams else Exact.zeros(self._width, self._width)
-        return Sums(
-            gram, self._noise, Exact.of(np.array([self._log_weights])), self._tally, Cells()
-        )
+        return Sums(gram, self._noise, self._log_weights.total(), self._tally, Cells())
 
     def _hold(self, parts: Sequence[Array], weights: Sequence[Floats]) -> bool:
         if not self._waiting.size:

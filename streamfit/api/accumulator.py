@@ -14,11 +14,14 @@ from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.resolution import named_columns, resolve
 from streamfit.design.terms import Design
 from streamfit.errors import DataError, UsageError
-from streamfit.execution.scan import affordable_threads
-from streamfit.models import linear, summing
-from streamfit.models.result import Provenance
+from streamfit.execution.memory import affordable_threads
+from streamfit.execution.runner import Runner
+from streamfit.models import estimation, linear, origins, summing
+from streamfit.models.result import Fitted, Ledger
 from streamfit.options import ModelOptions, ReadOptions, RunOptions, check_names, parse
 from streamfit.sources import open_source
+from streamfit.sources.base import WHOLE
+from streamfit.sources.memory import Frame
 
 
 class Accumulator:
@@ -37,6 +40,8 @@ class Accumulator:
         self._design: Design | None = None
         self._summer: summing.Summer | None = None  # holds the rows of short batches
         self._sums: Sums | None = None
+        self._origins: tuple[origins.Origin, ...] = ()  # the files among the rows
+        self._in_memory = False  # whether there are others
         self._updates = 0
 
     def update(self, data: Any) -> Accumulator:
@@ -46,21 +51,24 @@ class Accumulator:
         if design is None:
             design = resolve(self._options, source.schema)
             affordable_threads(summing.need(design), self._run)
-            self._request = summing.fitting_request(design, self._options, source.schema)
+            self._request = summing.fitting_request(design)
         self._updates += 1
-        if not source.files and source.size is not None and source.size <= self._request.batch_rows:
+        if isinstance(source, Frame) and source.rows <= self._request.batch_rows:
             self._summer = self._summer or summing.Summer(
-                design, self._options, self._run, Scratch(), self._updates
+                design, self._options, self._run.memory, Scratch(), self._updates, 0
             )
             self._design = design
             with blas.one_thread():
-                for split in source.splits(self._request):
+                for split in source.splits(self._request, WHOLE):
                     for batch in split():  # there is one at most
                         self._summer.add(batch)
         else:
-            arguments = design, self._options, source, self._request, self._run, self._updates
-            self._include(summing.sums(*arguments))
+            reduction = summing.first_pass(design, self._options, self._run.memory, self._updates)
+            with Runner(self._run) as runner:
+                self._include(sums := runner.reduce(source, reduction))
             self._design = design
+            self._origins += origins.of_source(source, self._read, sums) if source.files else ()
+        self._in_memory |= not source.files
         return self
 
     def __add__(self, other: Accumulator) -> Accumulator:
@@ -76,6 +84,8 @@ class Accumulator:
         first, second = (self, other) if self._design else (other, self)
         total = copy(first)
         total._updates += second._updates
+        total._origins += second._origins
+        total._in_memory |= second._in_memory
         total._include(second._settled())
         return total
 
@@ -85,7 +95,10 @@ class Accumulator:
     def solve(self) -> Model:
         """The model for the rows so far. More rows may follow."""
         design, sums = self._state()
-        return Model(linear.finish(design, self._options, sums, Provenance([], [], 1), "the data"))
+        known = self._origins + (origins.of_rows(sums),) * self._in_memory
+        ledger = Ledger(replace(design, levels=()), sums, known)
+        result = estimation.finish(design, self._options, ledger, "the data", self._run.memory)
+        return Model(Fitted(result, ledger))
 
     @property
     def n(self) -> int:
@@ -128,7 +141,7 @@ class Accumulator:
     def _settled(self) -> Sums | None:
         if self._summer is not None:
             with blas.one_thread():
-                self._include(self._summer.sums())
+                self._include(self._summer.total())
             self._summer = None
         return self._sums
 

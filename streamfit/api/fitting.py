@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from streamfit.api.model import Model, check_outputs, write_outputs
+from streamfit.api import outputs
+from streamfit.api.model import Model
 from streamfit.design.resolution import named_columns
-from streamfit.models import linear
+from streamfit.execution.runner import Runner
+from streamfit.models import estimation
 from streamfit.options import (
     ModelOptions,
     OutputOptions,
@@ -19,8 +21,8 @@ from streamfit.sources import open_source
 def fit(data: Any, formula: str | None = None, **options: Any) -> Model:
     """Fit a linear model in one pass over `data`, in flat memory.
 
-    `data` is a path, folder or glob, or a list of them; a pandas, polars or Arrow table; a dict
-    of columns; a pair of arrays (X, y); or an iterator of any of those that are in memory.
+    `data` is a path, folder, glob or URI, or a list of them; a pandas, polars, Arrow or dask
+    table; a dict of columns; a pair of arrays (X, y); or an iterator of those that are in memory.
 
     The model is a formula such as "log(price) ~ area + C(district)", or is given by `y` and `x`.
     The keywords are the command's options with underscores. The usual ones:
@@ -32,13 +34,15 @@ def fit(data: Any, formula: str | None = None, **options: Any) -> Model:
         no_intercept    True to fit through the origin
         precision       "exact" for the same bits under any chunking or row order
         collinear       "error" to refuse a rank-deficient design
+        scheduler       a dask Client or address, whose workers then read the files
+        checkpoint      a folder from which a run that was killed resumes
     """
     options["formula"] = formula
     check_names(options, ModelOptions, ReadOptions, RunOptions, OutputOptions)
     wanted, read = parse(ModelOptions, options), parse(ReadOptions, options)
-    run, outputs = parse(RunOptions, options), parse(OutputOptions, options)
+    run, written = parse(RunOptions, options), parse(OutputOptions, options)
     source = open_source(data, read, named_columns(wanted))
-    check_outputs(outputs, [file.path for file in source.files])
-    model = Model(linear.fit(source, wanted, run))
-    write_outputs(model, outputs)
-    return model
+    outputs.check(written, [file.path for file in source.files])
+    with Runner(run) as runner:
+        (fitted,) = estimation.fit(source, read, [wanted], runner)
+        return outputs.write(Model(fitted), written)

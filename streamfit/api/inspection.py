@@ -60,5 +60,6 @@ def _first_values(source: Source, columns: list[Column]) -> dict[str, list[Any]]
 
 
 def _batches(source: Source, request: Request) -> Generator[Batch, None, None]:
-    for split in source.splits(request):
-        yield from split()
+    for portion in source.portions(request):
+        for split in source.splits(request, portion):
+            yield from split()

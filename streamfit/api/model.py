@@ -4,31 +4,39 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from streamfit import files
+from streamfit.api import outputs
 from streamfit.arithmetic import Floats
 from streamfit.errors import DataError, UsageError, counted, listed, suggestion
-from streamfit.models.result import Equation, Result, defined
+from streamfit.execution.runner import Runner
+from streamfit.models.result import Equation, Fitted, defined
 from streamfit.options import (
+    SUMMING,
+    TERMS,
+    ModelOptions,
     OutputOptions,
     PredictOptions,
     ReadOptions,
     RunOptions,
     ScoreOptions,
+    UpdateOptions,
     check_names,
+    given,
     parse,
 )
-from streamfit.report.record import notes, record
+from streamfit.report.record import notes, record, sources
 from streamfit.report.summary import summary
 from streamfit.sources import open_source
 from streamfit.sources.base import Source
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from streamfit.models.prediction import Prediction
 
 
 class Model:
@@ -38,8 +46,8 @@ class Model:
     With several targets, `select` one before asking for its numbers, or loop over the model.
     """
 
-    def __init__(self, result: Result, path: str | None = None) -> None:
-        self._result, self._path = result, path
+    def __init__(self, fitted: Fitted, path: str | None = None) -> None:
+        self._fitted, self._result, self._path = fitted, fitted.result, path
 
     @property
     def targets(self) -> list[str]:
@@ -59,6 +67,11 @@ class Model:
         """What the fit has to report, such as the terms that it left out."""
         return notes(self._result)
 
+    @property
+    def sources(self) -> list[dict[str, Any]]:
+        """The path, size and time of each file whose rows are in the model."""
+        return sources(self._fitted.ledger)
+
     def select(self, *, target: str | None = None) -> Model:
         """The model for one target."""
         if target is None:
@@ -67,7 +80,10 @@ class Model:
             hint = suggestion(target, self.targets, "targets")
             raise UsageError(f"The model has no target {target!r}. {hint}")
         equation = self._result.equations[self.targets.index(target)]
-        return Model(self._result._replace(equations=[equation]), self._path)
+        design = self._result.design
+        design = replace(design, targets=tuple(t for t in design.targets if t.name == target))
+        result = self._result._replace(design=design, equations=[equation])
+        return Model(self._fitted._replace(result=result), self._path)
 
     def __iter__(self) -> Iterator[Model]:
         return (self.select(target=target) for target in self.targets)
@@ -90,55 +106,58 @@ class Model:
 
         The result is a numpy array, with a column for each target if there are several. With
         `interval`, `diagnostics` or `keep`, it is an Arrow table. With `output`, the table is
-        streamed to that file and nothing is returned.
+        streamed to that file and nothing is returned; on a cluster it is a folder of parts. For a
+        dask collection, the result is a lazy collection.
         """
-        from streamfit.models import prediction
-        from streamfit.report import tables
-
-        check_names(options, PredictOptions, ReadOptions, RunOptions)
-        wanted = parse(PredictOptions, options)
-        if wanted.output is not None:
-            return tables.write(wanted.output, self.predict_batches(data, **options))
-        if wanted.interval or wanted.diagnostics or wanted.keep:
-            return tables.joined(self.predict_batches(data, **options))
-        source, run = self._open(data, options), parse(RunOptions, options)
-        parts = [
-            np.stack(c, axis=1)
-            for _, c in prediction.predictions(self._result, source, wanted, run)
-        ]
-        values = np.concatenate(parts or [np.empty((0, len(self.targets)))])
-        return values[:, 0] if len(self.targets) == 1 else values
+        with Runner(parse(RunOptions, options)) as runner:
+            return self._predict(data, options, runner)
 
     def predict_batches(self, data: Any, **options: Any) -> Iterator[pa.Table]:
         """The predictions as a stream of Arrow tables, for results too large to hold."""
-        from streamfit.models import prediction
-        from streamfit.report import tables
+        from streamfit.api import predicting
 
-        check_names(options, PredictOptions, ReadOptions, RunOptions)
-        wanted, source = parse(PredictOptions, options), self._open(data, options)
-        tables.check_suffix(wanted.output)
-        files.check_outputs([wanted.output], [*self._inputs(), *(f.path for f in source.files)])
-        return prediction.tables(self._result, source, wanted, parse(RunOptions, options))
+        prediction, source, _ = self._prediction(data, options)
+        return predicting.streamed(prediction, source, parse(RunOptions, options))
 
     def score(self, data: Any, **options: Any) -> Any:
         """A dict of n, rows_dropped, rmse, mae and r_squared; a list for several targets."""
-        from streamfit.models import scoring
+        with Runner(parse(RunOptions, options)) as runner:
+            return self._score(data, options, runner)
 
-        check_names(options, ScoreOptions, ReadOptions, RunOptions)
-        unseen = parse(ScoreOptions, options).unseen
-        found = scoring.score(
-            self._result, self._open(data, options), unseen, parse(RunOptions, options)
+    def update(self, data: Any = None, **options: Any) -> Model:
+        """A new model, with the rows of `data` added and the files in `remove` taken out.
+
+        Old files are not read again. A file that is already in is skipped with a note.
+        """
+        from streamfit.models.updating import Update
+
+        classes = UpdateOptions, ModelOptions, ReadOptions, RunOptions, OutputOptions
+        check_names(options, *classes, fixed=SUMMING + TERMS)
+        remove, written = parse(UpdateOptions, options).remove, parse(OutputOptions, options)
+        if data is None and not remove:
+            raise UsageError("Give the data to add, or files to take out with --remove.")
+        update = Update(self._fitted, data, remove, given(ReadOptions, options))
+        outputs.check(written, [*self._files(), *update.paths])
+        with Runner(parse(RunOptions, options)) as runner:
+            return outputs.write(Model(update.run(given(ModelOptions, options), runner)), written)
+
+    def refit(self, formula: str | None = None, **options: Any) -> Model:
+        """A model for another target or some of the terms, from the sums. No data is read."""
+        from streamfit.models import reuse
+
+        options["formula"] = formula
+        check_names(options, ModelOptions, OutputOptions, fixed=SUMMING)
+        outputs.check(written := parse(OutputOptions, options), self._inputs())
+        return outputs.write(
+            Model(reuse.refit(self._fitted, given(ModelOptions, options))), written
         )
-        scores = [defined(score._asdict()) for score in found]
-        return scores[0] if len(scores) == 1 else scores
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.sfit` file, which holds the sums as well as the result."""
         from streamfit.models import saving
 
-        files.check_outputs([os.fspath(path)], [f.path for f in self._result.provenance.files])
-        _check_model_path(os.fspath(path))
-        saving.save(self._result, os.fspath(path))
+        outputs.check(written := parse(OutputOptions, {"save": path}), self._files())
+        self._fitted = saving.save(self._fitted, os.fspath(written.save or path))
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_"):
@@ -162,9 +181,38 @@ class Model:
     def _by_term(self, values: Floats) -> dict[str, float]:
         return dict(zip(self._result.design.terms, values.tolist(), strict=True))
 
+    def _files(self) -> list[str]:
+        return [origin.path for origin in self._fitted.ledger.origins if origin.size is not None]
+
     def _inputs(self) -> list[str]:
         """The files that this model came from, which no output may replace."""
-        return [*filter(None, [self._path]), *(f.path for f in self._result.provenance.files)]
+        return [*filter(None, [self._path and files.located(self._path)]), *self._files()]
+
+    def _score(self, data: Any, options: dict[str, Any], runner: Runner) -> Any:
+        from streamfit.models import scoring
+
+        check_names(options, ScoreOptions, ReadOptions, RunOptions)
+        source, unseen = self._open(data, options), parse(ScoreOptions, options).unseen
+        scores = [defined(s._asdict()) for s in scoring.score(self._result, source, unseen, runner)]
+        return scores[0] if len(scores) == 1 else scores
+
+    def _predict(self, data: Any, options: dict[str, Any], runner: Runner) -> Any:
+        from streamfit.api import predicting
+
+        prediction, source, wanted = self._prediction(data, options)
+        inputs = [*self._inputs(), *(file.path for file in source.files)]
+        return predicting.predict(prediction, source, wanted, runner, inputs)
+
+    def _prediction(
+        self, data: Any, options: dict[str, Any]
+    ) -> tuple[Prediction, Source, PredictOptions]:
+        from streamfit.models.prediction import Prediction
+
+        check_names(options, PredictOptions, ReadOptions, RunOptions)
+        if options.get("checkpoint") is not None:
+            raise UsageError("--checkpoint keeps sums, and predict makes none. Leave it out.")
+        wanted, source = parse(PredictOptions, options), self._open(data, options)
+        return Prediction(self._result, source.schema, wanted), source, wanted
 
     def _open(self, data: Any, options: dict[str, Any]) -> Source:
         design, fitted = self._result.design, self._result.options
@@ -199,31 +247,4 @@ def load(path: str | os.PathLike[str]) -> Model:
     """The model in a `.sfit` file."""
     from streamfit.models import saving
 
-    name = os.path.expanduser(os.fspath(path))
-    return Model(saving.load(name), name)
-
-
-def check_outputs(outputs: OutputOptions, inputs: Sequence[str]) -> None:
-    files.check_outputs([outputs.output, outputs.save], inputs)
-    if outputs.save is not None:
-        _check_model_path(outputs.save)
-    if outputs.output is not None:
-        from streamfit.report.tables import check_suffix
-
-        check_suffix(outputs.output)
-
-
-def _check_model_path(path: str) -> None:
-    """`--save *.csv`, with the model's name forgotten, must not cost the user a file."""
-    if os.path.exists(os.path.expanduser(path)) and not path.lower().endswith(".sfit"):
-        raise UsageError(f"{path} exists and is not a .sfit file, so it is kept. Use a new name.")
-
-
-def write_outputs(model: Model, outputs: OutputOptions) -> None:
-    if outputs.save is not None:
-        model.save(outputs.save)
-    if outputs.output is not None:
-        from streamfit.report import tables
-
-        files.check_outputs([outputs.output], model._inputs())
-        tables.write(outputs.output, [model.table()])
+    return Model(saving.load(os.fspath(path)), os.fspath(path))

@@ -48,6 +48,13 @@ class Exact:
         return cls.from_layers([whole], 0).scaled(own + (exponent - 53))
 
     @classmethod
+    def near(cls, values: Array) -> Exact:
+        """A vector of fractions of any size, to 53 bits."""
+        sizes = [value.numerator.bit_length() - value.denominator.bit_length() for value in values]
+        scaled = [value / Fraction(2) ** size for value, size in zip(values, sizes, strict=True)]
+        return cls.of(np.array(scaled, float), np.array(sizes, np.int32))
+
+    @classmethod
     def from_layers(cls, layers: Iterable[Array], low: int) -> Exact:
         """Σₖ layers[k] · 2^(22·(low + k)), for integer layers of any size."""
         carried = list(_carried(layers))

@@ -1,6 +1,11 @@
 """Working memory that each thread reuses from block to block."""
 
+import ctypes
+import os
+import platform
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -8,6 +13,9 @@ from streamfit.arithmetic import Floats
 
 _LINE = 8  # float64 values in a cache line
 _IDLE_BYTES = 100_000_000
+_KEPT_BYTES = 30_000_000
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # of mallopt
+_holders: list[None] = []
 
 
 def keep_freed_memory() -> None:
@@ -15,7 +23,27 @@ def keep_freed_memory() -> None:
 
     It raises its thresholds for that to the size of the largest mapping that has been freed.
     """
-    np.empty(30_000_000, np.uint8)
+    np.empty(_KEPT_BYTES, np.uint8)
+
+
+@contextmanager
+def freed_memory_kept() -> Iterator[None]:
+    """The same where the environment has fixed the thresholds, as dask does for its workers."""
+    fixed = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not (fixed.isdigit() and platform.libc_ver()[0] == "glibc"):
+        keep_freed_memory()
+        yield
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_MMAP_THRESHOLD, _KEPT_BYTES)
+    mallopt(_TRIM_THRESHOLD, 2 * _KEPT_BYTES)
+    _holders.append(None)
+    try:
+        yield
+    finally:
+        _holders.pop()
+        if not _holders:
+            mallopt(_TRIM_THRESHOLD, int(fixed))
 
 
 class Scratch(threading.local):

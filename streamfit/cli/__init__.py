@@ -8,7 +8,9 @@ import threading
 from contextlib import suppress
 from typing import NoReturn
 
-from streamfit import files
+from streamfit import shutdown
+
+_GRACE_SECONDS = 10  # for a last checkpoint, which a dying cluster may never send
 
 
 def run() -> None:
@@ -48,6 +50,9 @@ def _job() -> NoReturn:
 
 
 def _stop(number: int, _: object) -> NoReturn:
-    files.abandon_outputs()
+    signal.signal(number, signal.SIG_DFL)  # a second one does not wait
+    last = threading.Thread(target=shutdown.last_actions)
+    last.start()
+    last.join(_GRACE_SECONDS)
     os.write(2, b"\nInterrupted.\n")
     os._exit(128 + number)

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import click
@@ -15,12 +15,15 @@ import streamfit
 from streamfit.cli.parameters import Command, extra, options
 from streamfit.errors import StreamfitError, UsageError, printable
 from streamfit.options import (
+    SUMMING,
+    TERMS,
     ModelOptions,
     OutputOptions,
     PredictOptions,
     ReadOptions,
     RunOptions,
     ScoreOptions,
+    UpdateOptions,
     parse,
 )
 
@@ -45,7 +48,7 @@ cli.command_class = Command
 def fit(data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
     """Fit a linear model.
 
-    DATA is a Parquet, CSV or Arrow file, a folder, a glob, or - for CSV on standard input.
+    DATA is a Parquet, CSV or Arrow file, a folder, a glob, a URI, or - for CSV on stdin.
 
     \b
       streamfit fit sales.csv -y price
@@ -63,15 +66,99 @@ def fit(data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
 
 @cli.command()
 @_model
+@extra("--sources", group="output", is_flag=True, help="List the files whose rows are in it.")
 @options(OutputOptions)
 @_json
-def show(model: str, as_json: bool, **chosen: Any) -> None:
+def show(model: str, sources: bool, as_json: bool, **chosen: Any) -> None:
     """Print a saved model."""
-    from streamfit.api.model import write_outputs
+    from streamfit.api import outputs
+    from streamfit.report import summary
 
-    loaded = streamfit.load(model)
-    write_outputs(loaded, parse(OutputOptions, chosen))
-    _print_model(loaded, as_json, quiet=True)
+    loaded, written = streamfit.load(model), parse(OutputOptions, chosen)
+    outputs.check(written, loaded._inputs())
+    outputs.write(loaded, written)
+    if sources:
+        _print(loaded.sources, as_json, summary.sources)
+    else:
+        _print_model(loaded, as_json, quiet=True)
+
+
+@cli.command()
+@click.argument(
+    "models", metavar="MODEL...", nargs=-1, required=True, type=click.Path(readable=False)
+)
+@options(ModelOptions, OutputOptions, without=SUMMING + TERMS)
+@_json
+def merge(models: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
+    """Combine models that were fitted on separate shards. Reads no data.
+
+    \b
+      streamfit merge monday.sfit tuesday.sfit --save week.sfit
+    """
+    _print_model(streamfit.merge(models, **chosen), as_json, quiet=False)
+
+
+@cli.command()
+@_model
+@click.argument("data", nargs=-1, type=click.Path(readable=False))
+@options(
+    UpdateOptions, ReadOptions, ModelOptions, RunOptions, OutputOptions, without=SUMMING + TERMS
+)
+@_json
+def update(model: str, data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
+    """Take new files into a saved model, or old ones out.
+
+    Files that are already in are skipped, so the command is safe to repeat.
+
+    \b
+      streamfit update m.sfit sales/ --save m.sfit
+      streamfit update m.sfit 2024.csv --remove 2019.csv --save m.sfit
+    """
+    updated = streamfit.load(model).update(data or None, **chosen)
+    if chosen["save"] is None and not chosen["quiet"]:
+        _note(f"{model} is unchanged. To keep the result, pass --save.")
+    _print_model(updated, as_json, chosen["quiet"])
+
+
+@cli.command()
+@_model
+@options(ModelOptions, OutputOptions, without=SUMMING)
+@_json
+def refit(model: str, as_json: bool, **chosen: Any) -> None:
+    """Solve a saved model's sums for other terms. Reads no data.
+
+    \b
+      streamfit refit m.sfit -x area
+      streamfit refit m.sfit -f 'area ~ price + district'
+    """
+    _print_model(streamfit.load(model).refit(**chosen), as_json, quiet=False)
+
+
+@cli.command()
+@click.argument("job", type=click.Path(readable=False))
+@extra("--check", group="running", is_flag=True, help="Only check it against the data's columns.")
+@options(RunOptions)
+@_json
+def run(job: str, check: bool, as_json: bool, **chosen: Any) -> None:
+    """Run the steps of a TOML job file. Options given here replace the file's.
+
+    \b
+      streamfit run nightly.toml --check
+      streamfit run nightly.toml --scheduler tcp://head:8786 --json
+    """
+    from streamfit.api.jobs import Job
+    from streamfit.report.summary import scores
+
+    steps = Job(job, chosen)
+    if check:
+        click.echo(f"{printable(job)}: {steps.check(thorough=True)} checked.")
+        return
+    for number, (_, outcome) in enumerate(item for item in steps.run() if item[1] is not None):
+        click.echo("\n\n" * bool(number and not as_json), nl=False)
+        if isinstance(outcome, streamfit.Model):
+            _print_model(outcome, as_json, steps.options.quiet)
+        else:
+            _print(outcome if isinstance(outcome, list) else [outcome], as_json, scores)
 
 
 @cli.command()
@@ -80,7 +167,7 @@ def show(model: str, as_json: bool, **chosen: Any) -> None:
 @extra(
     "--at", group="input", multiple=True, metavar="COL=VALUE", help="One row, for DATA. Repeats."
 )
-@options(PredictOptions, ReadOptions, RunOptions)
+@options(PredictOptions, ReadOptions, RunOptions, without=["checkpoint"])
 @extra("--json", "as_json", group="output", is_flag=True, help="With --at, print JSON.")
 def predict(
     model: str, data: tuple[str, ...], at: tuple[str, ...], as_json: bool, **chosen: Any
@@ -120,11 +207,7 @@ def score(model: str, data: tuple[str, ...], as_json: bool, **chosen: Any) -> No
     from streamfit.report.summary import scores
 
     found = streamfit.load(model).score(data, **chosen)
-    records = found if isinstance(found, list) else [found]
-    if as_json:
-        _print_json(records)
-    else:
-        click.echo(scores(records))
+    _print(found if isinstance(found, list) else [found], as_json, scores)
 
 
 @cli.command()
@@ -135,11 +218,14 @@ def inspect(data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
     """Show how DATA is understood: dialect, columns and first rows."""
     from streamfit.report.summary import inspection
 
-    found = streamfit.inspect(data, **chosen)
+    _print([streamfit.inspect(data, **chosen)], as_json, lambda found: inspection(found[0]))
+
+
+def _print(records: Sequence[Any], as_json: bool, text: Callable[[Any], str]) -> None:
     if as_json:
-        _print_json([found])
+        _print_json(records)
     else:
-        click.echo(inspection(found))
+        click.echo(text(records))
 
 
 def _print_model(model: streamfit.Model, as_json: bool, quiet: bool) -> None:

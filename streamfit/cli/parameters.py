@@ -1,6 +1,6 @@
 """The declared options as click parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -29,12 +29,12 @@ class Command(click.Command):
                 formatter.write_dl(rows)
 
 
-def options(*classes: type[Any]) -> Callable[[F], F]:
+def options(*classes: type[Any], without: Sequence[str] = ()) -> Callable[[F], F]:
     """Give a command the options that these classes declare. Values arrive as typed, or None."""
 
     def decorate(command: F) -> F:
         for option in reversed(declared(*classes)):
-            command = _parameter(option)(command)
+            command = command if option.name in without else _parameter(option)(command)
         return command
 
     return decorate
@@ -45,10 +45,14 @@ def extra(*names: str, group: str, **settings: Any) -> Callable[[F], F]:
     return click.option(*names, cls=_Option, group=group, **settings)
 
 
+def _given(_: click.Context, __: click.Parameter, value: bool) -> bool | None:
+    return value or None
+
+
 def _parameter(option: Option) -> Callable[[F], F]:
     names = [*filter(None, [option.short]), option.flag, option.name]
     if option.type is FLAG:
-        return extra(*names, group=option.group, help=option.help, is_flag=True)
+        return extra(*names, group=option.group, help=option.help, is_flag=True, callback=_given)
 
     def once(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> Any:
         if len(values) > 1 and not option.repeats:

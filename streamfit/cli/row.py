@@ -18,8 +18,8 @@ from streamfit.sources.labels import number_or_text
 def described(assignments: Sequence[str], design: Design, keep: Sequence[str]) -> dict[str, Any]:
     """Each value is a number, a date or a list of numbers, unless the model takes it as text."""
     row: dict[str, Any] = {}
-    wanted = request(design, tuple(keep))
-    known = wanted.numbers + wanted.labels + wanted.verbatim
+    wanted = request(design)
+    known = wanted.numbers + wanted.labels + tuple(keep)
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
         if not equals or name in row:

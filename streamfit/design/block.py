@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from operator import add, sub
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamfit.arithmetic import Array, Floats, Mask
+from streamfit.design import syntax
 from streamfit.design.derivation import derived
 from streamfit.design.terms import Design
 from streamfit.errors import DataError
 from streamfit.sources.base import Batch, taken
 from streamfit.sources.labels import Labels
-
-# How far stored values may be from what they stand for, relative to their size: a few units
-# in the last place, because columns are often computed from others before they are stored.
-USUAL_ROUNDING = 1e-13
-_ROUNDING = {"f": 2.0**-22, "e": 2.0**-9}  # numpy's codes for float32 and float16
 
 
 @dataclass(frozen=True)
@@ -30,22 +27,47 @@ class Tally:
     dropped: int = 0  # rows with a missing value
     weightless: int = 0  # rows of weight or frequency 0
     missing: Mapping[str, int] = field(default_factory=dict)  # by column
-    rounding: Mapping[str, float] = field(default_factory=dict)  # of columns narrower than float64
+    single: Mapping[str, int] = field(default_factory=dict)  # rows stored as float32, by column
+    half: Mapping[str, int] = field(default_factory=dict)  # and as float16
     orders: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of ordered categoricals
 
     def __add__(self, other: Tally) -> Tally:
-        coarser = {k: max(v, self.rounding.get(k, 0)) for k, v in other.rounding.items()}
         fuller = {
             k: max(list(v), list(self.orders.get(k, v)), key=_fullness)
             for k, v in other.orders.items()
         }
+        return self._combined(other, add, {**self.orders, **fuller})
+
+    def __sub__(self, other: Tally) -> Tally:
+        return self._combined(other, sub, self.orders)
+
+    def _combined(self, other: Tally, sign: Any, orders: Mapping[str, Sequence[str]]) -> Tally:
+        def counts(ours: Mapping[str, int], theirs: Mapping[str, int]) -> Mapping[str, int]:
+            return dict(sign(Counter(ours), Counter(theirs))) if theirs else ours
+
         return Tally(
-            self.n + other.n,
-            self.dropped + other.dropped,
-            self.weightless + other.weightless,
-            dict(Counter(self.missing) + Counter(other.missing)) if other.missing else self.missing,
-            {**self.rounding, **coarser},
-            {**self.orders, **fuller},
+            sign(self.n, other.n),
+            sign(self.dropped, other.dropped),
+            sign(self.weightless, other.weightless),
+            counts(self.missing, other.missing),
+            counts(self.single, other.single),
+            counts(self.half, other.half),
+            orders,
+        )
+
+    def rounding(self, tree: syntax.Tree) -> float:
+        """How far an expression's values may be from what they stand for, relative to their size.
+
+        That is a few units in the last place of its coarsest column, because columns are often
+        computed from others before they are stored.
+        """
+        names = set(syntax.columns(tree))
+        return (
+            2.0**-9
+            if names & self.half.keys()
+            else 2.0**-22
+            if names & self.single.keys()
+            else 1e-13
         )
 
 
@@ -68,7 +90,7 @@ def block(design: Design, batch: Batch, *, drop: bool, screen: bool) -> Block:
     Without `screen`, NaN and infinity may remain in the parts: the kernels find them for free,
     and the caller then asks again.
     """
-    rounding, batch = _rounding(batch.numbers, design.inputs), derived(design, batch)
+    narrow, batch = _narrow(batch, design.inputs), derived(design, batch)
     parts, weights = cut(batch.numbers, len(design.predictors) + len(design.targets))
     screen = screen or not design.direct or not all(((w > 0) & (w < np.inf)).all() for w in weights)
     used, missing = complete(design, batch, drop=drop) if screen else (None, {})
@@ -89,7 +111,7 @@ def block(design: Design, batch: Batch, *, drop: bool, screen: bool) -> Block:
     n = rows if frequency is None else int(frequency.sum())
     factors = zip(design.factors, labels, strict=True)
     orders = {factor.name: own.levels for factor, own in factors if own.ordered}
-    tally = Tally(n, dropped, batch.rows - dropped - rows, missing, rounding, orders)
+    tally = Tally(n, dropped, batch.rows - dropped - rows, missing, *narrow, orders)
     precision = columns.get(design.weights) if design.weights is not None else None
     return Block(rows, parts, precision, frequency, labels, tally)
 
@@ -153,11 +175,12 @@ def check_weights(design: Design, columns: Mapping[str, Floats], batch: Batch) -
             raise DataError(f"{batch.place(row)}: column {name!r} holds {values[row]:g}. {rule}.")
 
 
-def _rounding(parts: Sequence[Array], names: Sequence[str]) -> dict[str, float]:
-    rounding: dict[str, float] = {}
+def _narrow(batch: Batch, names: Sequence[str]) -> tuple[dict[str, int], dict[str, int]]:
+    """The rows of each float32 column, and of each float16 column."""
+    found: dict[str, dict[str, int]] = {"f": {}, "e": {}}
     start = 0
-    for part in parts:
-        if part.dtype.char in _ROUNDING and part.size:
-            rounding |= dict.fromkeys(names[start : start + len(part)], _ROUNDING[part.dtype.char])
+    for part in batch.numbers:
+        if part.dtype.char in found and part.size:
+            found[part.dtype.char] |= dict.fromkeys(names[start : start + len(part)], batch.rows)
         start += len(part)
-    return rounding
+    return found["f"], found["e"]

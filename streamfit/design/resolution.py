@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import product
 
@@ -73,7 +74,8 @@ def resolve(options: ModelOptions, schema: Schema) -> Design:
         *(column.name for column in schema.columns if column.length),
     ]
     vectors = {name: schema[name].length for name in mentioned if schema[name].length}
-    return Design(
+    closed = not options.x and (options.formula is None or "." in parsed.right)
+    design = Design(
         predictors=predictors,
         targets=tuple(dict.fromkeys(targets)),
         intercept=intercept,
@@ -85,7 +87,10 @@ def resolve(options: ModelOptions, schema: Schema) -> Design:
         vectors=tuple(vectors.items()),
         right_side=right_side,
         left_out=left_out,
+        offered=tuple(column.name for column in schema.columns if closed),
     )
+    read = sorted(set(map(schema.position, design.number_columns + design.label_inputs)))
+    return replace(design, columns=tuple(schema.columns[at] for at in read))
 
 
 _NUMERIC = (Kind.NUMBER, Kind.MIXED)

@@ -6,11 +6,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
 from typing import NamedTuple, TypeAlias
 
-from streamfit.design.syntax import Tree, columns
+from streamfit.design.syntax import Tree
+from streamfit.design.syntax import columns as columns_in
 from streamfit.errors import DataError, suggestion
+from streamfit.sources.base import Column
 from streamfit.sources.labels import level_order
 
 INTERCEPT = "Intercept"
@@ -57,6 +59,8 @@ class Design:
     levels: tuple[tuple[str, ...], ...] = ()  # of each factor, in order; known after the pass
     right_side: str = field(default="", compare=False)
     left_out: dict[str, str] = field(default_factory=dict, compare=False)  # column: reason
+    columns: tuple[Column, ...] = field(default=(), compare=False)  # those read, as first stored
+    offered: tuple[str, ...] = field(default=(), compare=False)  # if it took all numeric columns
 
     @cached_property
     def terms(self) -> tuple[str, ...]:
@@ -99,13 +103,20 @@ class Design:
     def label_inputs(self) -> tuple[str, ...]:
         return self._leaves("labels")
 
+    @cached_property
+    def number_columns(self) -> tuple[str, ...]:
+        """The inputs, with a list column named once."""
+        later = {f"{name}[{at}]" for name, length in self.vectors for at in range(1, length)}
+        whole = {f"{name}[0]": name for name, _ in self.vectors}
+        return tuple(whole.get(name, name) for name in self.inputs if name not in later)
+
     def _leaves(self, kind: str) -> tuple[str, ...]:
         trees = [
             *(v.tree for v in self.dense),
             *(f.tree for f in self.factors),
             self.where or ("",),
         ]
-        return tuple(dict.fromkeys(name for tree in trees for name in columns(tree, (kind,))))
+        return tuple(dict.fromkeys(name for tree in trees for name in columns_in(tree, (kind,))))
 
     def formula(self, target: str) -> str:
         plain = Numeric(target, ("column", target)) in self.targets
@@ -114,6 +125,21 @@ class Design:
     def term_count(self, level_counts: Sequence[int]) -> int:
         """Counting the reference levels too."""
         return sum(math.prod(level_counts[at] for at in group.factors) for group in self.groups)
+
+    def count_terms(self) -> int:
+        """len(terms), without making their names."""
+        sizes = (
+            math.prod(
+                len(self.levels[at]) - cut for at, cut in zip(g.factors, g.reduced, strict=True)
+            )
+            for g in self.groups
+        )
+        return self.intercept + sum(sizes)
+
+    @property
+    def reduced_factors(self) -> list[int]:
+        """Those that have a reference level in some term."""
+        return sorted({at for g in self.groups for at in compress(g.factors, g.reduced)})
 
     def with_levels(
         self, seen: Sequence[Sequence[str]], orders: Mapping[str, Sequence[str]]

@@ -1,1 +1,1 @@
-"""Running a pass over a source: threads, memory and progress."""
+"""Running passes over a source: on threads or dask, with checkpoints and progress."""

@@ -1,6 +1,5 @@
 """Least squares: minimise Σ w·(y - xᵀb)² for each target."""
 
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -9,43 +8,24 @@ from streamfit.accumulators.expansion import expanded
 from streamfit.accumulators.gram import Sums
 from streamfit.arithmetic import Array, Floats, Mask, blas
 from streamfit.arithmetic.exact import Exact
-from streamfit.design.block import USUAL_ROUNDING, Tally
-from streamfit.design.resolution import resolve
-from streamfit.design.syntax import columns
+from streamfit.design.block import Tally
 from streamfit.design.terms import Design
 from streamfit.errors import DataError, RankError, counted, listed
 from streamfit.inference.goodness import goodness
 from streamfit.inference.rounding import correct_digits
-from streamfit.models import aliasing, summing
-from streamfit.models.result import Equation, Geometry, Provenance, Result
-from streamfit.options import ModelOptions, RunOptions
+from streamfit.models import aliasing
+from streamfit.models.result import Equation, Geometry, Result
+from streamfit.options import ModelOptions
 from streamfit.solvers import least_squares, rank
 from streamfit.solvers.spectrum import condition_number
-from streamfit.sources.base import Source
 
 PROMISED_DIGITS = 10
 _NO_ROUNDING = 2.0**-47  # for the intercept; the rank check's own rounding is below this
 
 
-def fit(source: Source, options: ModelOptions, run: RunOptions) -> Result:
-    design = resolve(options, source.schema)
-    wanted = summing.fitting_request(design, options, source.schema)
-    origin = Provenance(list(source.files), list(source.notes), passes=1)
-    sums = summing.sums(design, options, source, wanted, run)
-    summing.check_levels(design, run, list(map(len, sums.cells.levels)))
-    result = finish(design, options, sums, origin, source.name)
-    if source.repeatable and min(e.digits for e in result.equations) < PROMISED_DIGITS:
-        # Each block is judged before the later rows are seen, so rarely the whole falls short.
-        sums = summing.sums(design, replace(options, precision="exact"), source, wanted, run)
-        result = finish(design, options, sums, origin._replace(passes=2), source.name)
-    return result
-
-
 @blas.one_thread()
-def finish(
-    design: Design, options: ModelOptions, sums: Sums, origin: Provenance, name: str
-) -> Result:
-    """The second half: check the rank, solve, and work out the statistics."""
+def solve(design: Design, options: ModelOptions, sums: Sums, name: str) -> Result:
+    """Check the rank, solve, and work out the statistics."""
     tally = sums.tally
     if not tally.n:
         raise DataError(f"{name} has no usable rows{_why_none(tally, options)}")
@@ -58,10 +38,7 @@ def finish(
     terms = term_slice(design)
     targets = slice(terms.stop, None)
 
-    rounding = [_NO_ROUNDING] + [
-        max((tally.rounding.get(name, 0) for name in columns(x.tree)), default=0) or USUAL_ROUNDING
-        for x in design.predictors
-    ]
+    rounding = [_NO_ROUNDING, *(tally.rounding(x.tree) for x in design.predictors)]
     norms = np.sqrt(gram.diagonal().floats())[terms]
     tolerance = np.array(rounding)[dense[terms]] * np.where(norms > 0, norms, 1)
     rounded = gram[terms, terms].floats()
@@ -81,7 +58,7 @@ def finish(
     del basis, rounded
     geometry = Geometry(kept, factor, exponent[own], aliased, condition)
     equations = _equations(design, sums, gram, exponent, own, targets, geometry)
-    return Result(options, design, sums, geometry, equations, origin)
+    return Result(options, design, tally, geometry, equations, [], 1)
 
 
 def term_slice(design: Design) -> slice:

@@ -1,7 +1,7 @@
 """A fitted model evaluated on one batch."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, count
@@ -16,11 +16,10 @@ from streamfit.design.derivation import derived
 from streamfit.design.syntax import leaf
 from streamfit.design.terms import Design, Group, Numeric
 from streamfit.errors import DataError, listed
-from streamfit.execution.scan import Need, Scan
+from streamfit.execution.memory import Need
 from streamfit.models.result import Result
 from streamfit.models.summing import request
-from streamfit.options import RunOptions
-from streamfit.sources.base import Batch, Schema, Source
+from streamfit.sources.base import Batch, Schema
 
 BACKLOG = 32  # batches that a thread may be ahead of the writer
 _VARIANCE_VALUES = 1 << 20
@@ -36,11 +35,38 @@ class Rows(NamedTuple):
     weights: dict[str, Floats]
 
 
-class Predictor:
-    """Evaluates a model on the batches of one source.
+def reading(
+    design: Design, schema: Schema, *, observed: bool, weighted: bool, aliased: Container[str] = ()
+) -> Design:
+    """What a model reads from new rows.
 
-    With `observed`, the targets are read too, and with `weighted` the weights that the source has.
+    With `observed`, that includes the targets, and with `weighted` the weights that the rows have.
     """
+    # An aliased column adds nothing, so new data need not have it.
+    spare = aliased if not (design.factors or design.vectors) else ()
+    predictors = tuple(
+        Numeric(
+            name, leaf(0) if name in spare and tree[1:] == (name,) and name not in schema else tree
+        )
+        for name, tree in design.predictors
+    )
+    weights, frequency = (
+        name if weighted and name is not None and name in schema else None
+        for name in (design.weights, design.frequency)
+    )
+    targets = design.targets if observed else ()
+    return replace(
+        design,
+        predictors=predictors,
+        targets=targets,
+        weights=weights,
+        frequency=frequency,
+        where=None,
+    )
+
+
+class Predictor:
+    """Evaluates a model on the batches of one source."""
 
     def __init__(
         self,
@@ -63,35 +89,11 @@ class Predictor:
             self._own[group.dense - 1] = starts[group]
         self._coef = np.pad(np.nan_to_num([e.coef for e in result.equations]), [(0, 0), (0, 1)])
 
-        # An aliased column adds nothing, so new data need not have it.
-        aliased = {alias.term for alias in result.geometry.aliased} if not fitted.factors else ()
-        predictors = tuple(
-            Numeric(name, leaf(0))
-            if name in aliased and tree[1:] == (name,) and name not in schema and not fitted.vectors
-            else Numeric(name, tree)
-            for name, tree in fitted.predictors
-        )
-        names = [equation.target for equation in result.equations] if observed else []
-        weights, frequency = (
-            name if weighted and name is not None and name in schema else None
-            for name in (fitted.weights, fitted.frequency)
-        )
-        targets = tuple(target for target in fitted.targets if target.name in names)
-        self.design = replace(
-            fitted,
-            predictors=predictors,
-            targets=targets,
-            weights=weights,
-            frequency=frequency,
-            where=None,
-        )
-
-    def scan(self, source: Source, run: RunOptions, keep: tuple[str, ...] = ()) -> Scan:
-        wanted = request(self.design, keep)
-        need = Need(
-            "Predicting", 0, 8 * wanted.batch_rows * (3 * len(self.design.dense) + 8 * BACKLOG)
-        )
-        return Scan(source, wanted, run, need)
+        aliased = {alias.term for alias in result.geometry.aliased}
+        self.design = reading(fitted, schema, observed=observed, weighted=weighted, aliased=aliased)
+        self.request = request(self.design)
+        each = 8 * self.request.batch_rows * (3 * len(self.design.dense) + 8 * BACKLOG)
+        self.need = Need("Predicting", 0, each)
 
     def evaluate(self, batch: Batch) -> Rows:
         design = self.design

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from streamfit.accumulators.gram import Sums
 from streamfit.arithmetic import Array, Floats, Mask
+from streamfit.design.block import Tally
 from streamfit.design.terms import Design
-from streamfit.files import File
 from streamfit.inference.goodness import Goodness
+from streamfit.models.origins import Origin
 from streamfit.options import ModelOptions
 
 
@@ -38,27 +39,42 @@ class Geometry(NamedTuple):
     condition_number: float
 
 
-class Provenance(NamedTuple):
-    files: list[File]
-    notes: list[str]
-    passes: int
+class Ledger(NamedTuple):
+    """What is kept of the rows. `merge`, `update` and `refit` need nothing else."""
+
+    design: Design  # of the sums; a model that was refitted may use only some of them
+    sums: Sums
+    origins: tuple[Origin, ...] = ()
+    removed: tuple[Origin, ...] = ()
 
 
 class Result(NamedTuple):
     options: ModelOptions
     design: Design
-    sums: Sums
+    tally: Tally
     geometry: Geometry
     equations: list[Equation]
-    provenance: Provenance
+    notes: list[str]
+    passes: int
 
     @property
     def rank(self) -> int:
         return len(self.geometry.factor)
 
     @property
+    def digits(self) -> int:
+        return min(equation.digits for equation in self.equations)
+
+    @property
     def df_resid(self) -> int:
-        return self.sums.tally.n - self.rank
+        return self.tally.n - self.rank
+
+
+class Fitted(NamedTuple):
+    """A model, as a `.sfit` file holds it."""
+
+    result: Result
+    ledger: Ledger
 
 
 def defined(value: Any) -> Any:

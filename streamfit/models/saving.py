@@ -1,114 +1,44 @@
-"""A result as the document and arrays of a `.sfit` file, and back."""
+"""A model as a `.sfit` file, and back."""
 
-import math
-from dataclasses import asdict
-from typing import Any
-
-import numpy as np
-
-from streamfit import options
-from streamfit.accumulators.cells import Cells
-from streamfit.accumulators.gram import Sums
-from streamfit.arithmetic import Array
-from streamfit.arithmetic.exact import Exact
-from streamfit.design.block import Tally
-from streamfit.design.terms import Design, Factor, Group, Numeric
-from streamfit.files import File
-from streamfit.inference.goodness import Goodness
-from streamfit.models.result import Alias, Equation, Geometry, Provenance, Result, defined
-from streamfit.storage import archive
-
-_EXACT = ("gram", "noise", "log_weights")
+from streamfit.accumulators.cells import keys
+from streamfit.models import origins
+from streamfit.models.migration import upgraded
+from streamfit.models.result import Fitted
+from streamfit.storage import archive, codec
 
 
-def save(result: Result, path: str) -> None:
-    sums, geometry, origin = result.sums, result.geometry, result.provenance
-    document = {
-        "options": asdict(result.options),
-        "design": asdict(result.design),
-        "tally": asdict(sums.tally),
-        "low": {name: getattr(sums, name).low for name in _EXACT},
-        "levels": sums.cells.levels,
-        "cells": [[name, table.low] for name, table in sums.cells.tables],
-        "aliased": {alias.term: alias.equals for alias in geometry.aliased},
-        "condition_number": geometry.condition_number,
-        "equations": [
-            {"target": e.target, "digits": e.digits, "goodness": e.goodness._asdict()}
-            for e in result.equations
-        ],
-        "files": [file._asdict() for file in origin.files],
-        "notes": origin.notes,
-        "passes": origin.passes,
-    }
-    arrays = {
-        **{name: getattr(sums, name).digits for name in _EXACT},
-        **{f"cells{at}": table.digits for at, (_, table) in enumerate(sums.cells.tables)},
-        "coef": np.array([e.coef for e in result.equations]),
-        "std_error": np.array([e.std_error for e in result.equations]),
-        "factor": geometry.factor,
-        "exponent": geometry.exponent,
-    }
-    archive.write(path, defined(document), arrays)
+def save(model: Fitted, path: str) -> Fitted:
+    """Gives the model with its files' digests, which are worked out only now."""
+    known = origins.identified(model.ledger.origins)
+    model = model._replace(ledger=model.ledger._replace(origins=known))
+    archive.write(path, model)
+    return model
 
 
-def load(path: str) -> Result:
-    with archive.read(path) as (document, arrays):
-        design = _design(document["design"])
-        terms, width = len(design.terms), 1 + len(design.predictors) + len(design.targets)
-        aliased = [Alias(term, _floats(equals)) for term, equals in document["aliased"].items()]
-        kept = np.array([term not in document["aliased"] for term in design.terms])
-        rank, count = int(kept.sum()), len(document["equations"])
-
-        def array(name: str, dtype: type, *shape: int) -> Array:
-            found = arrays[name]
-            if found.shape[-len(shape) :] != shape or found.ndim != len(shape) + (name in _EXACT):
-                raise ValueError(f"{name} has the wrong shape")
-            return found.astype(dtype, casting="equiv", copy=False)
-
-        def exact(name: str, *shape: int) -> Exact:
-            return Exact(array(name, np.int32, *shape), int(document["low"][name]))
-
-        levels, tables = _tuples(document["levels"]), []
-        for at, (name, low) in enumerate(_tuples(document["cells"])):
-            digits = arrays[f"cells{at}"]
-            shape = (len(digits), *(len(levels[factor]) for factor in name[0]))
-            tables.append((name, Exact(array(f"cells{at}", np.int32, *shape), int(low))))
-        cells = Cells(levels, tuple(tables))
-        tally = Tally(**document["tally"])
-        sums = Sums(
-            exact("gram", width, width),
-            exact("noise", width),
-            exact("log_weights", 1),
-            tally,
-            cells,
-        )
-        factor, exponent = (
-            array("factor", np.float64, rank, rank),
-            array("exponent", np.int32, rank),
-        )
-        geometry = Geometry(kept, factor, exponent, aliased, float(document["condition_number"]))
-        coef, std_error = (array(name, np.float64, count, terms) for name in ("coef", "std_error"))
-        equations = [
-            Equation(e["target"], b, error, Goodness(**_floats(e["goodness"])), int(e["digits"]))
-            for e, b, error in zip(document["equations"], coef, std_error, strict=True)
-        ]
-        files = [File(**file) for file in document["files"]]
-        origin = Provenance(files, list(document["notes"]), int(document["passes"]))
-        chosen = options.parse(options.ModelOptions, document["options"])
-        return Result(chosen, design, sums, geometry, equations, origin)
+def load(path: str) -> Fitted:
+    with archive.read(path) as (version, document, arrays):
+        model: Fitted = codec.decode(Fitted, upgraded(version, document, arrays), arrays)
+        _check(model)
+        return model
 
 
-def _design(stored: dict[str, Any]) -> Design:
-    fields = {name: _tuples(value) for name, value in stored.items()}
-    kinds = {"predictors": Numeric, "targets": Numeric, "groups": Group, "factors": Factor}
-    records = {name: tuple(kind(*item) for item in fields[name]) for name, kind in kinds.items()}
-    fields.update(records)
-    return Design(**fields)
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value
-
-
-def _floats(values: dict[str, Any]) -> dict[str, float]:
-    return {name: math.nan if value is None else float(value) for name, value in values.items()}
+def _check(model: Fitted) -> None:
+    """Checksums show damage. This shows a file that was made wrongly."""
+    result, (summed, sums, *_) = model
+    design, geometry, levels = result.design, result.geometry, sums.cells.levels
+    width, rank = 1 + len(summed.predictors) + len(summed.targets), int(geometry.kept.sum())
+    terms = design.count_terms()
+    shapes = [
+        (sums.gram.shape, (width, width)),
+        (sums.noise.shape, (width,)),
+        (sums.log_weights.shape, (1,)),
+        ([name for name, _ in sums.cells.tables], keys(summed)),
+        *((t.shape, tuple(len(levels[f]) for f in name[0])) for name, t in sums.cells.tables),
+        (geometry.kept.shape, (terms,)),
+        (geometry.factor.shape, (rank, rank)),
+        (geometry.exponent.shape, (rank,)),
+        *(((e.coef.shape, e.std_error.shape), ((terms,), (terms,))) for e in result.equations),
+    ]
+    pending = any(origin.sample is None for origin in model.ledger.origins)
+    if pending or not result.equations or any(found != expected for found, expected in shapes):
+        raise ValueError("its parts do not fit together")

@@ -1,8 +1,8 @@
 """How well a fitted model predicts other data."""
 
 import math
-from collections.abc import Iterator
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
 
 from streamfit.accumulators.gram import GramAccumulator, Sums
@@ -10,10 +10,11 @@ from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.block import block
 from streamfit.design.terms import Design, Numeric
 from streamfit.errors import DataError
+from streamfit.execution.passes import Reduction
+from streamfit.execution.runner import Runner
 from streamfit.inference.goodness import root
 from streamfit.models.predictor import Predictor
 from streamfit.models.result import Result
-from streamfit.options import RunOptions
 from streamfit.solvers.least_squares import nearest_float
 from streamfit.sources.base import Batch, Source
 
@@ -29,30 +30,37 @@ class Score(NamedTuple):
     r_squared: float
 
 
-def score(result: Result, source: Source, unseen: str, run: RunOptions) -> list[Score]:
+class _Errors:
     """The Gram matrix of (1, |residuals|, targets) holds all that a score needs."""
+
+    def __init__(self, predictor: Predictor, scratch: Scratch, seed: int) -> None:
+        self._predictor, read = predictor, predictor.design
+        sizes, observations = (
+            tuple(Numeric(f, ("column", f)) for f in (form.format(t.name) for t in read.targets))
+            for form in ("residual of {}", "{}")
+        )
+        self._design = Design(
+            sizes, observations, True, weights=read.weights, frequency=read.frequency
+        )
+        self._gram = GramAccumulator(len(sizes), len(sizes), exact=True, scratch=scratch)
+
+    def add(self, batch: Batch) -> None:
+        _, _, predicted, observed, columns = self._predictor.evaluate(batch)
+        parts = [abs(observed - predicted), observed, *(w[None] for w in columns.values())]
+        own = batch._replace(numbers=parts, labels=())
+        self._gram.update(block(self._design, own, drop=True, screen=True))
+
+    def total(self) -> Sums:
+        return self._gram.sums()
+
+
+def score(result: Result, source: Source, unseen: str, runner: Runner) -> list[Score]:
     predictor = Predictor(result, source.schema, observed=True, weighted=True, unseen=unseen)
-    read = predictor.design
+    read, start = predictor.design, partial(_Errors, predictor, Scratch())
     targets = [target.name for target in read.targets]
-    sizes, observations = (
-        [Numeric(f, ("column", f)) for f in map(form.format, targets)]
-        for form in ("residual of {}", "{}")
-    )
-    errors = Design(
-        tuple(sizes), tuple(observations), True, weights=read.weights, frequency=read.frequency
-    )
-
-    def work(number: int, batches: Iterator[Batch]) -> Sums:
-        accumulator = GramAccumulator(len(targets), len(targets), exact=True, scratch=Scratch())
-        for batch in batches:
-            _, _, predicted, observed, columns = predictor.evaluate(batch)
-            parts = [abs(observed - predicted), observed, *(w[None] for w in columns.values())]
-            accumulator.update(
-                block(errors, batch._replace(numbers=parts, labels=()), drop=True, screen=True)
-            )
-        return accumulator.sums()
-
-    sums = predictor.scan(source, run).reduce(work)
+    identity = "score", result, unseen
+    reduction = Reduction(start, predictor.request, predictor.need, Sums, identity, exact=True)
+    sums = runner.reduce(source, reduction)
     if not sums.tally.n:
         raise DataError(f"{source.name} has no complete rows to score. Check for empty columns.")
     first, squares = sums.gram[0].fractions(), sums.gram.diagonal().fractions()

@@ -1,6 +1,6 @@
 """The first half of least squares: one pass from rows to sums."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,12 +8,12 @@ from streamfit.accumulators.cells import CellAccumulator
 from streamfit.accumulators.gram import GramAccumulator, Sums, block_rows
 from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.block import block
-from streamfit.design.formula import parse
 from streamfit.design.terms import Design
 from streamfit.errors import DataError, counted, sized
-from streamfit.execution.scan import Need, Scan, budget
-from streamfit.options import ModelOptions, RunOptions
-from streamfit.sources.base import Batch, Kind, Request, Schema, Source
+from streamfit.execution.memory import Need, budget
+from streamfit.execution.passes import Reduction
+from streamfit.options import ModelOptions
+from streamfit.sources.base import UNRECORDED, Batch, Kind, Request, Schema
 
 _SPLIT_VALUES = 1 << 22
 _SOLVE_BYTES = 150  # for each entry of the Gram matrix
@@ -23,15 +23,21 @@ class Summer:
     """Feeds one stream of batches to the accumulators."""
 
     def __init__(
-        self, design: Design, options: ModelOptions, run: RunOptions, scratch: Scratch, seed: int
+        self,
+        design: Design,
+        options: ModelOptions,
+        memory: int | None,
+        scratch: Scratch,
+        salt: int,
+        seed: int,
     ) -> None:
         self._block = partial(block, design, drop=options.missing == "drop")
         self._screen = False
         # Categories can explain any share of a column, which a block's own test cannot see.
         exact = options.precision == "exact" or bool(design.factors)
         sizes = len(design.predictors), len(design.targets)
-        self._gram = GramAccumulator(*sizes, exact=exact, scratch=scratch, seed=seed)
-        check = partial(check_levels, design, run)
+        self._gram = GramAccumulator(*sizes, exact=exact, scratch=scratch, seed=101 * seed + salt)
+        check = partial(check_levels, design, memory)
         self._cells = CellAccumulator(design, scratch, check) if design.factors else None
 
     def add(self, batch: Batch) -> None:
@@ -43,48 +49,39 @@ class Summer:
             self._gram.update(rows)
         self._screen = rows.tally.dropped > 0
 
-    def sums(self) -> Sums:
+    def total(self) -> Sums:
         sums = self._gram.sums()
         return sums if self._cells is None else replace(sums, cells=self._cells.cells())
 
 
-def check_levels(design: Design, run: RunOptions, counts: Sequence[int]) -> None:
+def first_pass(
+    design: Design, options: ModelOptions, memory: int | None, salt: int = 0
+) -> Reduction[Sums]:
+    """Passes whose sums will be added take different salts, so that their errors differ."""
+    start = partial(Summer, design, options, memory, Scratch(), salt)
+    identity = "sums", design, options.missing, options.precision, salt
+    return Reduction(start, fitting_request(design), need(design), Sums, identity, exact=True)
+
+
+def check_levels(design: Design, memory: int | None, counts: Sequence[int]) -> None:
     """Refuse categories that would make the model too large to solve."""
     if counts and (size := _SOLVE_BYTES * design.term_count(counts) ** 2) > (
-        memory := budget(run, size)
+        allowed := budget(memory, size)
     ):
         most, factor = max(zip(counts, (factor.name for factor in design.factors), strict=True))
         raise DataError(
             f"{factor!r} has at least {most:,} levels, so the model would need over {sized(size)} "
-            f"of memory, and --memory allows {sized(memory)}. If it is an identifier, leave it "
+            f"of memory, and --memory allows {sized(allowed)}. If it is an identifier, leave it "
             "out; otherwise merge its rare levels, or raise --memory."
         )
 
 
-def sum_split(
-    design: Design,
-    options: ModelOptions,
-    run: RunOptions,
-    scratch: Scratch,
-    seed: int,
-    number: int,
-    batches: Iterable[Batch],
-) -> Sums:
-    summer = Summer(design, options, run, scratch, seed=(number << 24) + seed)
-    for batch in batches:
-        summer.add(batch)
-        del batch  # so that the next one can reuse its memory, which is still in cache
-    return summer.sums()
-
-
-def request(design: Design, verbatim: tuple[str, ...] = ()) -> Request:
+def request(design: Design) -> Request:
     """The design's columns, in portions such that a split outweighs the cost of settling it."""
     width = max(len(design.inputs), len(design.dense)) + 1
-    later = {f"{name}[{at}]" for name, length in design.vectors for at in range(1, length)}
-    whole = {f"{name}[0]": name for name, _ in design.vectors}
     return Request(
-        numbers=tuple(whole.get(name, name) for name in design.inputs if name not in later),
-        verbatim=verbatim,
+        numbers=design.number_columns,
+        verbatim=(),
         batch_rows=block_rows(width),
         split_rows=max(_SPLIT_VALUES // width, 32 * width),
         labels=design.label_inputs,
@@ -94,12 +91,13 @@ def request(design: Design, verbatim: tuple[str, ...] = ()) -> Request:
     )
 
 
-def fitting_request(design: Design, options: ModelOptions, schema: Schema) -> Request:
-    closed = not options.x and (options.formula is None or "." in parse(options.formula).right)
-    only = frozenset(column.name for column in schema.columns) if closed else None
-    wanted = request(design)
-    dates = frozenset(name for name in wanted.numbers if schema[name].kind is Kind.DATE)
-    return wanted._replace(only=only, dates=dates)
+def fitting_request(design: Design) -> Request:
+    """Every file must have the kinds of column that the first one had."""
+    first, wanted = Schema("", design.columns), request(design)
+    if any(column.type == UNRECORDED for column in design.columns):
+        return wanted
+    dates = frozenset(name for name in wanted.numbers if first[name].kind is Kind.DATE)
+    return wanted._replace(only=frozenset(design.offered) or None, dates=dates)
 
 
 def need(design: Design) -> Need:
@@ -107,16 +105,3 @@ def need(design: Design) -> Need:
     block_bytes = 8 * width * block_rows(width)
     what = f"The sums for {counted(design.intercept + len(design.groups), 'term')}"
     return Need(what, 40 * width**2, 70 * width**2 + 3 * block_bytes)
-
-
-def sums(
-    design: Design,
-    options: ModelOptions,
-    source: Source,
-    wanted: Request,
-    run: RunOptions,
-    seed: int = 0,
-) -> Sums:
-    """One pass."""
-    work = partial(sum_split, design, options, run, Scratch(), seed)
-    return Scan(source, wanted, run, need(design)).reduce(work)

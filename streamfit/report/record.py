@@ -1,6 +1,7 @@
 """One target's result as the JSON object. The summary and the table are drawn from it."""
 
 from collections import Counter
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from streamfit.errors import listed
 from streamfit.inference.distributions import t_critical, t_tails
 from streamfit.models import aliasing
 from streamfit.models.linear import PROMISED_DIGITS
-from streamfit.models.result import Equation, Result, defined
+from streamfit.models.result import Equation, Ledger, Result, defined
 from streamfit.sources.base import folded
 
 SCHEMA_VERSION = 1
@@ -17,7 +18,7 @@ TERM_FIELDS = ("term", "estimate", "std_error", "statistic", "p_value", "lower",
 
 
 def record(result: Result, equation: Equation) -> dict[str, Any]:
-    design, tally, df = result.design, result.sums.tally, result.df_resid
+    design, tally, df = result.design, result.tally, result.df_resid
     coef, error, level = equation.coef, equation.std_error, result.options.level
     with np.errstate(all="ignore"):
         statistic = np.where(error > 0, coef / error, np.nan)
@@ -25,9 +26,6 @@ def record(result: Result, equation: Equation) -> dict[str, Any]:
         p_value = t_tails(statistic, df) if df else statistic
         columns = [coef, error, statistic, p_value, coef - margin, coef + margin]
     rows = zip(design.terms, *(column.tolist() for column in columns), strict=True)
-    reduced = sorted(
-        {f for g in design.groups for f, cut in zip(g.factors, g.reduced, strict=True) if cut}
-    )
     found = {
         "schema_version": SCHEMA_VERSION,
         "formula": design.formula(equation.target),
@@ -48,7 +46,9 @@ def record(result: Result, equation: Equation) -> dict[str, Any]:
         "condition_number": result.geometry.condition_number,
         "digits": equation.digits,
         "centred": design.centred,
-        "reference_levels": {design.factors[at].name: design.reference(at) for at in reduced},
+        "reference_levels": {
+            design.factors[at].name: design.reference(at) for at in design.reduced_factors
+        },
         "where": result.options.where,
         "weights": design.weights,
         "frequency": design.frequency,
@@ -56,7 +56,7 @@ def record(result: Result, equation: Equation) -> dict[str, Any]:
         "missing": dict(sorted(tally.missing.items())),
         "columns_left_out": design.left_out,
         "precision": result.options.precision,
-        "passes": result.provenance.passes,
+        "passes": result.passes,
         "notes": notes(result),
     }
     return dict(defined(found))
@@ -64,9 +64,9 @@ def record(result: Result, equation: Equation) -> dict[str, Any]:
 
 def notes(result: Result) -> list[str]:
     """What the user should know and did not ask about."""
-    terms, n = len(result.design.terms), result.sums.tally.n
+    terms, n = len(result.design.terms), result.tally.n
     clauses = aliasing.explain(result.geometry.aliased, terms, n, dropped=True)
-    found = [*result.provenance.notes, *(f"{clause}." for clause in clauses)]
+    found = [*result.notes, *(f"{clause}." for clause in clauses)]
     for factor, levels in zip(result.design.factors, result.design.levels, strict=True):
         keys = [folded(level).rstrip(".") for level in levels]
         if not factor.by_value and len(counts := Counter(keys)) < len(keys):
@@ -74,6 +74,20 @@ def notes(result: Result) -> list[str]:
                 repr(level) for level, key in zip(levels, keys, strict=True) if counts[key] > 1
             )
             found.append(f"{factor.name} has levels that differ only in spelling: {alike}.")
-    if (digits := min(equation.digits for equation in result.equations)) < PROMISED_DIGITS:
+    if (digits := result.digits) < PROMISED_DIGITS:
         found.append(f"Only {digits} digits are certain. Fit again with --precision exact for all.")
     return found
+
+
+def sources(ledger: Ledger) -> list[dict[str, Any]]:
+    """Rows that came from a pipe or from memory have no size and no time."""
+
+    def time(nanoseconds: int) -> str | None:
+        return (
+            datetime.fromtimestamp(nanoseconds // 10**9, UTC).isoformat() if nanoseconds else None
+        )
+
+    return [
+        {"path": o.path, "size": o.size, "modified": None if o.size is None else time(o.modified)}
+        for o in ledger.origins
+    ]

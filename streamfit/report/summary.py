@@ -64,6 +64,15 @@ def scores(records: Sequence[Mapping[str, Any]]) -> str:
     return aligned(rows)
 
 
+def sources(records: Sequence[Mapping[str, Any]]) -> str:
+    sizes = ["" if own["size"] is None else sized(own["size"]) for own in records]
+    width = max(map(len, sizes), default=0)
+    return "\n".join(
+        f"{size:>{width}}  {own['modified'] or '':25}  {printable(own['path'])}"
+        for size, own in zip(sizes, records, strict=True)
+    )
+
+
 def inspection(found: Mapping[str, Any]) -> str:
     facts = [f"{name}: {value}" for name, value in found["dialect"].items()]
     size = f", {sized(found['bytes'])}" if found["bytes"] else ""

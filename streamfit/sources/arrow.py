@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.errors import DataError
+from streamfit.files import File
 from streamfit.sources.base import Batch, Column, Kind, Request, Schema
 from streamfit.sources.labels import Labels
 
@@ -43,6 +44,10 @@ def schema_of(where: str, schema: pa.Schema) -> Schema:
     stored = index[1].decode(errors="replace") if index and b"{" not in index[1] else ""
     columns = (column_of(field.name, field.type) for field in schema)
     return Schema(where, [c._replace(labels_rows=f'"{c.name}"' in stored) for c in columns])
+
+
+def opened(file: File) -> pa.NativeFile:
+    return pa.PythonFile(file.open(), "r") if file.remote else pa.OSFile(file.path)
 
 
 @contextmanager

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+UNRECORDED = "unrecorded"  # the type of a column in a model of format version 1
+
+
 class Kind(Enum):
     NUMBER = "number"
     TEXT = "text"
@@ -103,12 +106,34 @@ def days(moment: date) -> float:
 Split = Callable[[], Iterator[Batch]]
 
 
+class Portion(NamedTuple):
+    """Some small files, or one of the equal `parts` of a large one.
+
+    Portions follow from the files' sizes alone, so a job is planned without opening them.
+    """
+
+    files: tuple[File, ...] = ()
+    part: int = 0
+    parts: int = 1
+
+    @property
+    def size(self) -> float:
+        return sum(file.size or 0 for file in self.files) / self.parts
+
+    def span(self, length: int) -> range:
+        """Its share of that many rows or bytes."""
+        return range(length * self.part // self.parts, length * (self.part + 1) // self.parts)
+
+
+WHOLE = Portion()
+
+
 class Reader(Protocol):
     """Rows that can be read in parts, such as one file."""
 
     schema: Schema
 
-    def splits(self, request: Request) -> Iterator[Split]:
+    def splits(self, request: Request, portion: Portion) -> Iterator[Split]:
         """Parts that can be read at the same time, in the order of their rows."""
 
     def reader_bytes(self, request: Request) -> int:
@@ -121,8 +146,12 @@ class Source(Reader, Protocol):
     name: str
     size: int | None  # in the units of `Batch.share`; None if unknown
     repeatable: bool
+    lazy: bool  # whether dask computes its rows
     files: Sequence[File]
     notes: Sequence[str]
+
+    def portions(self, request: Request) -> Sequence[Portion]:
+        """In the order of their rows."""
 
 
 def folded(name: str) -> str:
@@ -214,6 +243,10 @@ class Schema:
                     )
             self._found[request] = numbers, others
         return self._found[request]
+
+    def used(self, request: Request) -> list[int]:
+        """The positions that must be read, in order. One at least, to count the rows."""
+        return sorted({*chain(*self.positions(request))}) or [0]
 
     def _check_date(self, name: str, expected: bool) -> None:
         column = self[name]

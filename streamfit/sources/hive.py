@@ -12,7 +12,17 @@ import numpy as np
 
 from streamfit.files import File
 from streamfit.sources import arrow
-from streamfit.sources.base import Batch, Column, Kind, Reader, Request, Schema, Split, days
+from streamfit.sources.base import (
+    Batch,
+    Column,
+    Kind,
+    Portion,
+    Reader,
+    Request,
+    Schema,
+    Split,
+    days,
+)
 from streamfit.sources.labels import Labels, number_or_text
 from streamfit.sources.pruning import ruled_out
 
@@ -20,8 +30,8 @@ Value = float | str | date | None
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def _keys(file: File) -> dict[str, str]:
-    folders = os.path.dirname(os.path.abspath(file.path)).split(os.sep)
+def keys_of(path: str) -> dict[str, str]:
+    folders = os.path.dirname(path).replace(os.sep, "/").split("/")
     own = list(takewhile(lambda name: "=" in name[1:], reversed(folders)))
     return {unquote(k): unquote(v) for k, _, v in (name.partition("=") for name in reversed(own))}
 
@@ -31,13 +41,13 @@ class Partitions:
 
     def __init__(self, files: Sequence[File]) -> None:
         seen: dict[str, set[str]] = {}
-        for file in files if any("=" in file.path for file in files) or "=" in os.getcwd() else ():
-            for key, text in _keys(file).items():
+        for file in files:
+            for key, text in keys_of(file.path).items() if "=" in file.path else ():
                 seen.setdefault(key, set()).update({text} - {_NULL, ""})
         self.kinds = {key: _kind(texts) for key, texts in seen.items()}
 
     def texts(self, file: File) -> dict[str, str]:
-        return _keys(file) if self.kinds and file.size is not None else {}
+        return keys_of(file.path) if self.kinds and file.size is not None else {}
 
     def rule_out(self, file: File, request: Request, stored: Schema) -> bool:
         """A key says nothing of a `stored` column of the same name, such as a day of its times."""
@@ -84,7 +94,7 @@ class Partitioned:
     def reader_bytes(self, request: Request) -> int:
         return self._inner.reader_bytes(request)
 
-    def splits(self, request: Request) -> Iterator[Split]:
+    def splits(self, request: Request, portion: Portion) -> Iterator[Split]:
         numbers, _ = self.schema.positions(request)
         arrow.check_numeric(
             self.schema, [at for at in numbers if at >= len(self._inner.schema.columns)]
@@ -96,7 +106,7 @@ class Partitioned:
         inner = request._replace(
             numbers=own(request.numbers), labels=own(request.labels), verbatim=own(request.verbatim)
         )
-        for split in self._inner.splits(inner):
+        for split in self._inner.splits(inner, portion):
             yield partial(self._read, split, request)
 
     def _read(self, split: Split, request: Request) -> Iterator[Batch]:

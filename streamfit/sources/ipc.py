@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from streamfit.files import File
 from streamfit.sources import arrow
-from streamfit.sources.base import Batch, Request, Split
+from streamfit.sources.base import Batch, Portion, Request, Split
 
 _SPLIT_BYTES = 64_000_000
 
@@ -25,23 +25,19 @@ class IpcFile:
     @contextmanager
     def _opened(self, fields: list[int]) -> Iterator[pa.RecordBatchFileReader]:
         options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
-        with arrow.intact(self._file.name, "Arrow"), pa.OSFile(self._file.path) as handle:
+        with arrow.intact(self._file.name, "Arrow"), arrow.opened(self._file) as handle:
             yield pa.ipc.open_file(handle, options=options)
 
     def reader_bytes(self, request: Request) -> int:
         return 2 * self._batch_bytes
 
-    def splits(self, request: Request) -> Iterator[Split]:
+    def splits(self, request: Request, portion: Portion) -> Iterator[Split]:
         numbers, others = self.schema.positions(request)
         arrow.check_numeric(self.schema, numbers)
         step = max(_SPLIT_BYTES // max(self._batch_bytes, 1), 1)
-        for first in range(0, self._batches, step):
-            yield partial(
-                self._read,
-                request,
-                numbers + others,
-                range(first, min(first + step, self._batches)),
-            )
+        own = portion.span(self._batches)
+        for first in range(0, len(own), step):
+            yield partial(self._read, request, numbers + others, own[first : first + step])
 
     def _read(self, request: Request, positions: list[int], run: range) -> Iterator[Batch]:
         fields = sorted(set(positions)) or [0]

@@ -15,7 +15,17 @@ from streamfit.arithmetic import Array
 from streamfit.errors import DataError, UsageError, counted, listed
 from streamfit.files import File
 from streamfit.sources import arrow
-from streamfit.sources.base import Batch, Column, Kind, Request, Schema, Source, Split
+from streamfit.sources.base import (
+    WHOLE,
+    Batch,
+    Column,
+    Kind,
+    Portion,
+    Request,
+    Schema,
+    Source,
+    Split,
+)
 
 _NAME = "the data"
 _REAL = "biuf"
@@ -29,13 +39,25 @@ class _Held(NamedTuple):
     at: int = 0
 
 
-class Frame:
-    """Columns of equal length, used where they lie."""
+class InMemory:
+    """What the sources without files have in common."""
 
     name = _NAME
     repeatable = True
+    lazy = False
+    size: int | None = None
     files: Sequence[File] = ()
     notes: Sequence[str] = ()
+
+    def portions(self, request: Request) -> Sequence[Portion]:
+        return [WHOLE]
+
+    def reader_bytes(self, request: Request) -> int:
+        return 0
+
+
+class Frame(InMemory):
+    """Columns of equal length, used where they lie."""
 
     def __init__(self, held: Sequence[_Held], targets: Sequence[_Held] = ()) -> None:
         self.held = [*held, *targets]
@@ -47,13 +69,9 @@ class Frame:
         if len(lengths) > 1:
             found = listed(f"{name!r} has {counted(rows, 'row')}" for rows, name in lengths.items())
             raise DataError(f"The columns must be equally long, but {found}.")
-        self.rows = next(iter(lengths), 0)
-        self.size: int | None = self.rows
+        self.rows = self.size = next(iter(lengths), 0)
 
-    def reader_bytes(self, request: Request) -> int:
-        return 0
-
-    def splits(self, request: Request, first_row: int = 0) -> Iterator[Split]:
+    def splits(self, request: Request, portion: Portion, first_row: int = 0) -> Iterator[Split]:
         numbers, verbatim = self.schema.positions(request)
         arrow.check_numeric(self.schema, numbers)
         columns = self._runs(numbers) + [_as_arrow(self.held[at]) for at in verbatim]
@@ -61,7 +79,7 @@ class Frame:
         for start in range(0, self.rows, step):
             own = slice(start, min(start + step, self.rows))
             cut = [c[:, own] if isinstance(c, np.ndarray) else c[own] for c in columns]
-            count, place = own.stop - start, arrow.row_place(_NAME, first_row + start)
+            count, place = own.stop - start, arrow.row_place(self.name, first_row + start)
             yield partial(arrow.batches, count, cut, request, place, count)
 
     def _runs(self, positions: list[int]) -> list[Any]:
@@ -75,36 +93,29 @@ class Frame:
         return [v[start:stop] if isinstance(v, np.ndarray) else v for v, start, stop in runs]
 
 
-class Stream:
+class Stream(InMemory):
     """Frames that arrive one by one, and only once.
 
     They form a single split, so each frame is finished with before the next is asked for: a
     generator may refill one buffer.
     """
 
-    name = _NAME
     repeatable = False
-    size: int | None = None
-    files: Sequence[File] = ()
-    notes: Sequence[str] = ()
 
     def __init__(self, items: Iterable[Any]) -> None:
-        frames = map(_frame, items)
+        frames = map(as_frame, items)
         if (first := next(frames, None)) is None:
             raise DataError("The stream of batches is empty. It may have been read already.")
         self.schema = first.schema
         self._frames: Iterable[Frame] = chain([first], frames)
 
-    def reader_bytes(self, request: Request) -> int:
-        return 0
-
-    def splits(self, request: Request) -> Iterator[Split]:
+    def splits(self, request: Request, portion: Portion) -> Iterator[Split]:
         yield partial(self._read, request)
 
     def _read(self, request: Request) -> Iterator[Batch]:
         rows = 0
         for frame in self._frames:
-            for split in frame.splits(request, rows):
+            for split in frame.splits(request, WHOLE, rows):
                 yield from split()
             rows += frame.rows
 
@@ -119,14 +130,10 @@ class LazyStream(Stream):
             super().__init__([query.clear().collect()])
         self._query = query
 
-    def splits(self, request: Request) -> Iterator[Split]:
-        names = {
-            self.schema[name].name for name in request.numbers + request.labels + request.verbatim
-        }
-        self._frames = map(
-            _frame, _collected(self._query, sorted(names) or [self.schema.columns[0].name])
-        )
-        return super().splits(request)
+    def splits(self, request: Request, portion: Portion) -> Iterator[Split]:
+        names = [self.schema.columns[at].name for at in self.schema.used(request)]
+        self._frames = map(as_frame, _collected(self._query, names))
+        return super().splits(request, portion)
 
 
 @contextmanager
@@ -143,26 +150,28 @@ def _collected(query: Any, names: Sequence[str]) -> Iterator[Any]:
 
 
 def in_memory(data: Any) -> Source:
-    if _is(data, "polars", "LazyFrame"):
+    if is_a(data, "polars", "LazyFrame"):
         return LazyStream(data)
-    if hasattr(type(data), "readlines") or _is(data, "polars", "Series"):
+    if hasattr(type(data), "readlines") or is_a(data, "polars", "Series"):
         raise UsageError(f"streamfit cannot read a {type(data).__name__}. Pass a path or a table.")
-    if _is(data, "pandas", "Series"):
-        return _frame(data.to_dict())  # one row of a frame
+    if is_a(data, "pandas", "Series"):
+        return as_frame(data.to_dict())  # one row of a frame
     if isinstance(data, Iterator | pa.RecordBatchReader):
         return Stream(data)
     if isinstance(data, list) and _is_table(data[0]):
         return Stream(data)
     if isinstance(data, tuple) and all(map(_is_table, data)):
-        first, *rest = ({column.name for column in _frame(table).schema.columns} for table in data)
+        first, *rest = (
+            {column.name for column in as_frame(table).schema.columns} for table in data
+        )
         if len(data) != 2 or first & rest[0]:
             return Stream(data)
     if not _is_table(data) and hasattr(data, "__arrow_c_stream__"):
         return Stream(pa.RecordBatchReader.from_stream(data))
-    return _frame(data)
+    return as_frame(data)
 
 
-def _is(data: Any, module: str, name: str) -> bool:
+def is_a(data: Any, module: str, name: str) -> bool:
     """An isinstance that imports nothing: an object of the class implies its module."""
     return module in sys.modules and isinstance(data, getattr(sys.modules[module], name))
 
@@ -170,24 +179,24 @@ def _is(data: Any, module: str, name: str) -> bool:
 def _is_table(data: Any) -> bool:
     return (
         isinstance(data, pa.Table | pa.RecordBatch | Mapping)
-        or _is(data, "pandas", "DataFrame")
-        or _is(data, "polars", "DataFrame")
+        or is_a(data, "pandas", "DataFrame")
+        or is_a(data, "polars", "DataFrame")
         or (isinstance(data, tuple) and len(data) == 2 and not np.isscalar(data[0]))
     )
 
 
-def _frame(data: Any) -> Frame:
+def as_frame(data: Any) -> Frame:
     if isinstance(data, tuple) and len(data) == 2:
         x, y = data
-        targets = _frame(y).held if _is_table(y) else _matrix(y, "y")
+        targets = as_frame(y).held if _is_table(y) else _matrix(y, "y")
         if len(targets) == 1 and not _is_table(y):
             targets = [targets[0]._replace(column=targets[0].column._replace(name="y"))]
-        return Frame(_frame(x).held, targets) if _is_table(x) else _positional(x, targets)
+        return Frame(as_frame(x).held, targets) if _is_table(x) else _positional(x, targets)
     if isinstance(data, pa.Table | pa.RecordBatch):
         named = zip(data.column_names, data.columns, strict=True)
-    elif isinstance(data, Mapping) or _is(data, "pandas", "DataFrame"):
+    elif isinstance(data, Mapping) or is_a(data, "pandas", "DataFrame"):
         named = data.items()
-    elif _is(data, "polars", "DataFrame"):
+    elif is_a(data, "polars", "DataFrame"):
         named = zip(data.columns, data.get_columns(), strict=True)
     elif isinstance(data, np.ndarray) and data.dtype.names:
         named = zip(data.dtype.names, map(data.__getitem__, data.dtype.names), strict=True)
@@ -216,7 +225,7 @@ def _column(name: str, values: Any) -> _Held:
     if isinstance(dtype, np.dtype) and dtype.kind in _REAL and np.ndim(values) == 1:
         return _Held(Column(name, Kind.NUMBER, str(dtype)), _unmasked(values)[None])
     try:
-        if _is(values, "polars", "Series"):
+        if is_a(values, "polars", "Series"):
             values = pa.chunked_array(values)
         elif not isinstance(values, arrow.Values):
             values = pa.array(values, from_pandas=True)
@@ -249,7 +258,7 @@ def _matrix(values: Any, prefix: str) -> list[_Held]:
 
 
 def _unmasked(values: Any) -> Array:
-    if _is(values, "numpy.ma", "MaskedArray"):
+    if is_a(values, "numpy.ma", "MaskedArray"):
         return np.where(np.ma.getmaskarray(values), np.nan, values.data)
     array = np.asarray(values)
     array = array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -1,9 +1,10 @@
 """Parquet files. A split is a run of row groups."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -15,7 +16,7 @@ from pyarrow._parquet import ParquetReader
 from streamfit.arithmetic.scratch import Scratch
 from streamfit.files import File
 from streamfit.sources import arrow
-from streamfit.sources.base import Batch, Request, Schema, Split, days
+from streamfit.sources.base import Batch, Portion, Request, Schema, Split, days
 from streamfit.sources.pruning import ruled_out
 
 # A column that is being streamed holds a dictionary and a page or two, of about 1 MB each.
@@ -26,6 +27,7 @@ _WHOLE_VALUES = 1 << 18  # read in one call
 _DOUBLE = {pa.float64()}
 _TEXT = {pa.string(), pa.large_string()}
 _TINY_FILE = 1 << 20
+_FETCHED_BYTES = 48_000_000  # from an object store, for all the columns that are streamed
 
 
 class ParquetFile:
@@ -50,21 +52,24 @@ class ParquetFile:
             ]
 
     @contextmanager
-    def _opened(self, coded: Sequence[int] = ()) -> Iterator[ParquetReader]:
-        """A reader of one's own: one that threads share can crash the process."""
+    def _opened(self, coded: Sequence[int] = (), buffer: int = 1 << 14) -> Iterator[ParquetReader]:
+        """A reader of one's own: one that threads share can crash the process.
+
+        With a `buffer` of 0, each call fetches its columns whole, neighbours in one request.
+        """
         with arrow.intact(self._file.name, "Parquet"):
             # A tiny file is read into memory, and its first split reuses the first reader.
             tiny = (self._file.size or 0) < _TINY_FILE
             try:
                 reader = ([] if coded else self._spare).pop()
             except IndexError:
-                reader, handle = ParquetReader(), pa.OSFile(self._file.path)
+                reader, handle = ParquetReader(), arrow.opened(self._file)
                 reader.open(
                     pa.BufferReader(handle.read_buffer()) if tiny else handle,
                     metadata=self._metadata,
                     read_dictionary=list(coded) or None,
-                    pre_buffer=False,
-                    buffer_size=0 if tiny else 1 << 14,
+                    pre_buffer=not (tiny or buffer),
+                    buffer_size=0 if tiny else buffer,
                     page_checksum_verification=True,
                     coerce_int96_timestamp_unit="us",
                 )
@@ -73,26 +78,30 @@ class ParquetFile:
             yield reader
 
     def reader_bytes(self, request: Request) -> int:
-        longest = max(self._group_rows(), default=0)
+        longest = max(self._rows, default=0)
         columns = len(request.numbers + request.labels + request.verbatim) + sum(
             n for _, n in request.lengths
         )
         return columns * min(10 * max(longest, request.batch_rows), _STREAMING_BYTES)
 
-    def _group_rows(self) -> list[int]:
+    @cached_property
+    def _rows(self) -> list[int]:
         metadata = self._metadata
         return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
 
-    def splits(self, request: Request) -> Iterator[Split]:
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(self._rows)]
+
+    def splits(self, request: Request, portion: Portion) -> Iterator[Split]:
+        """A row group belongs to the portion that has its first row."""
         numbers, verbatim = self.schema.positions(request)
         arrow.check_numeric(self.schema, numbers)
-        rows = self._group_rows()
-        starts = [0, *accumulate(rows)]
-        wanted = [
-            g for g in range(len(rows)) if not ruled_out(request.where, partial(self._bounds, g))
-        ]
-        for groups in _runs(wanted, rows, request.split_rows):
-            yield partial(self._read, request, numbers + verbatim, groups, rows, starts)
+        span = portion.span(self._starts[-1])
+        own = range(bisect_left(self._starts, span.start), bisect_left(self._starts, span.stop))
+        wanted = [g for g in own if not ruled_out(request.where, partial(self._bounds, g))]
+        for groups in _runs(wanted, self._rows, request.split_rows):
+            yield partial(self._read, request, numbers + verbatim, groups)
 
     def _bounds(self, group: int, name: str) -> tuple[Any, Any] | None:
         """From the writer's statistics, for the types whose order is the same as ours."""
@@ -112,14 +121,8 @@ class ParquetFile:
             return float(low), float(high)
         return (low, high) if self._types.field(position).type in _TEXT else None
 
-    def _read(
-        self,
-        request: Request,
-        positions: list[int],
-        groups: range,
-        rows: list[int],
-        starts: list[int],
-    ) -> Iterator[Batch]:
+    def _read(self, request: Request, positions: list[int], groups: range) -> Iterator[Batch]:
+        rows, starts = self._rows, self._starts
         row_size = (self._file.size or 0) / max(starts[-1], 1)
         # Text decodes fastest as codes. Asking that of a stored dictionary would lose its order.
         texts = [
@@ -128,7 +131,11 @@ class ParquetFile:
             if self._types.field(p).type in _TEXT
         ]
         coded = [self._leaves[p].start for p in texts if positions.count(p) == 1]
-        with self._opened(coded) as reader:
+        buffer = 1 << 14
+        if self._file.remote:
+            long = max(rows[groups.start : groups.stop]) > _WHOLE_ROWS
+            buffer = max(_FETCHED_BYTES // max(len(positions), 1), 1 << 18) if long else 0
+        with self._opened(coded, buffer) as reader:
             for run in _runs(groups, rows, request.batch_rows):
                 start, stop = starts[run.start], starts[run.stop]
                 for count, columns in self._decode(reader, run, stop - start, positions, request):

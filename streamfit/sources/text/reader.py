@@ -4,15 +4,15 @@ A plain file is cut by byte range, and any other as it streams.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from itertools import pairwise
 
 import numpy as np
 
-from streamfit import files
 from streamfit.errors import DataError, sized
 from streamfit.files import File
 from streamfit.options import ReadOptions
-from streamfit.sources.base import Batch, Kind, Request, Schema, Split
+from streamfit.sources.base import Batch, Kind, Portion, Request, Schema, Split
 from streamfit.sources.text.dialect import Dialect, sniff
 from streamfit.sources.text.parser import Parser, Piece
 from streamfit.sources.text.records import MOST_ROW_BYTES
@@ -46,6 +46,7 @@ class TextFile:
                 stream.close()
         self._encoding, self._plain = stream.encoding, stream.plain
         self._pipe = stream if file.size is None else None
+        self._cut = lru_cache(maxsize=1)(self._record_after)  # a portion starts where one ended
         self._piece_bytes = min(
             max(_PIECE_BYTES, _COLUMN_BYTES * len(self.schema.columns)), 16 << 20
         )
@@ -53,9 +54,10 @@ class TextFile:
     def reader_bytes(self, request: Request) -> int:
         return self._piece_bytes * (8 if self._plain else 8 + 2 * _STREAM_PIECES)
 
-    def splits(self, request: Request) -> Iterator[Split]:
+    def splits(self, request: Request, portion: Portion) -> Iterator[Split]:
+        """A file that cannot be cut belongs wholly to its first portion."""
         self.schema.positions(request)
-        parts = self._ranges() if self._plain else self._streamed()
+        parts = self._ranges(portion) if self._plain else () if portion.part else self._streamed()
         for pieces in parts:
             yield partial(self._parse, pieces, request)
 
@@ -64,25 +66,23 @@ class TextFile:
         for piece in pieces:
             yield from parser.batches(piece)
 
-    def _ranges(self) -> Iterator[Iterable[Piece]]:
-        size, start = self._file.size or 0, len(self.dialect.preamble)
-        step = min(max(size // 24, 2 * self._piece_bytes), 32 * self._piece_bytes)
-        for target in range(start + step, size - step // 2, step):
-            stop = self.dialect.syntax.next_start(self._read, start, max(target, start))
-            if stop is not None and stop < size:
-                yield self._range(start, stop)
-                start = stop
-        yield self._range(start, size)
+    def _ranges(self, portion: Portion) -> Iterator[Iterable[Piece]]:
+        span = portion.span(size := self._file.size or 0)
+        count = max(round(len(span) / max(size // 24, 2 * self._piece_bytes)), 1)
+        targets = (span.start + len(span) * at // count for at in range(count + 1))
+        for start, stop in pairwise(map(self._cut, targets)):
+            yield self._range(start, stop)
 
-    def _read(self, start: int, stop: int) -> bytes:
-        with files.reading(self._file.name), open(self._file.path, "rb") as handle:
-            handle.seek(start)
-            return handle.read(stop - start)
+    def _record_after(self, target: int) -> int:
+        first, size = len(self.dialect.preamble), self._file.size or 0
+        if not first < target < size:
+            return max(first, target)
+        return self.dialect.syntax.next_start(self._file.read, first, target) or size
 
     def _range(self, start: int, stop: int) -> Iterator[Piece]:
         size = self._piece_bytes
         while start < stop:
-            data = self._read(start, min(start + size, stop))
+            data = self._file.read(start, min(start + size, stop))
             ended = len(data) < size or start + size == stop
             line = partial(self._line_at, start)
             length = self._whole(data, ended, line)
@@ -96,7 +96,7 @@ class TextFile:
         """Counted only when an error needs it."""
         starts = range(0, offset, _PIECE_BYTES)
         return 1 + sum(
-            self._breaks(self._read(at, min(at + _PIECE_BYTES, offset))) for at in starts
+            self._breaks(self._file.read(at, min(at + _PIECE_BYTES, offset))) for at in starts
         )
 
     def _breaks(self, data: bytes, length: int = -1) -> int:

@@ -15,6 +15,7 @@ from streamfit.arithmetic import Array
 
 MOST_ROW_BYTES = 8_000_000
 _NEAR = 4096
+Read = Callable[[int, int], bytes]
 
 
 class Syntax(NamedTuple):
@@ -44,18 +45,34 @@ class Syntax(NamedTuple):
                 return start + int(ends[-1])
         return 0
 
-    def next_start(self, read: Callable[[int, int], bytes], known: int, target: int) -> int | None:
-        """The start of a record soon after `target`, if there is one, given an earlier start."""
-        for reach in (_NEAR, MOST_ROW_BYTES, target):
-            start, stop = max(known, target - reach), target + min(reach, MOST_ROW_BYTES)
-            anchored = start == known
-            if reach == MOST_ROW_BYTES and not _has_quote(read, start, target):
-                # No field is that long, so we are outside quotes.
-                start, stop, anchored = target - 1, target + (1 << 18), True
-            ends = start + self.ends(read(start, stop), anchored=anchored)
+    def next_start(self, read: Read, first: int, target: int) -> int | None:
+        """The start of the first record after `target`, given that of the file's first record.
+
+        None if the file ends before it, or the row is too long.
+        """
+        start = self._start_before(read, first, target)
+        for reach in (_NEAR, 1 << 18, MOST_ROW_BYTES):
+            ends = start + self.ends(read(start, target + reach))
             if (ends := ends[ends > target]).size:
                 return int(ends[0])
         return None
+
+    def _start_before(self, read: Read, first: int, target: int) -> int:
+        """The start of a record at or soon before `target`."""
+        for reach in (_NEAR, MOST_ROW_BYTES):
+            start = max(first, target - reach)
+            data = read(start, target)
+            if start == first:
+                return first + self.last_end(data)
+            if reach == MOST_ROW_BYTES and not self._states(data.strip(b'"'), True)[0].size:
+                # No field is that long, so none is open.
+                return start + data.rfind(self.newline) + 1
+            if (ends := self.ends(data, anchored=False)).size:
+                return start + int(ends[-1])
+        # Every quote nearby could either open or close a field, so follow them from the top.
+        while length := self.last_end(read(first, min(first + MOST_ROW_BYTES, target))):
+            first += length
+        return max(first, target - MOST_ROW_BYTES)
 
     def _states(self, data: bytes, anchored: bool) -> tuple[Array, Array]:
         """The odd runs of quotes; and before, between and after them, whether surely outside."""
@@ -71,8 +88,3 @@ class Syntax(NamedTuple):
         last_reset = np.maximum.accumulate(np.where(flips, 0, number))
         outside = ((number - last_reset) % 2 == 0) & (anchored | (last_reset > 0))
         return runs, np.concatenate([[anchored], outside])
-
-
-def _has_quote(read: Callable[[int, int], bytes], start: int, stop: int) -> bool:
-    step = 1 << 18
-    return any(b'"' in read(at, min(at + step, stop)) for at in range(start, stop, step))

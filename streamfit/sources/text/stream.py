@@ -34,7 +34,7 @@ class TextStream:
             if file.path == files.STDIN:
                 self._raw = sys.stdin.buffer if sys.stdin else io.BytesIO()
             else:
-                self._raw = self._closing.enter_context(open(file.path, "rb"))  # noqa: SIM115
+                self._raw = self._closing.enter_context(file.open())
         self._decoder: codecs.IncrementalDecoder | None = None
         self.encoding = encoding or "utf-8"
         with self._explained():

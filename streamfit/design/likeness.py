@@ -1,0 +1,51 @@
+"""Whether two designs mean the same, whatever the order and spelling of their columns."""
+
+from typing import Any
+
+from streamfit.design.syntax import Tree
+from streamfit.design.terms import Design, Factor
+from streamfit.sources.base import folded
+
+
+def meaning(tree: Tree | None) -> Any:
+    match tree:
+        case ("column" | "labels" as kind, name):
+            return kind, folded(name)
+        case ("*" | "and" as operation, *operands):
+            return operation, *sorted(map(meaning, operands), key=repr)
+        case tuple():
+            return tuple(map(meaning, tree))
+    return tree
+
+
+def factor_meaning(factor: Factor) -> Any:
+    return meaning(factor.tree), factor.by_value
+
+
+def dense_meanings(design: Design) -> list[Any]:
+    """Of the columns of the sums: ones, predictors and targets."""
+    return [None, *(meaning(column.tree) for column in design.predictors + design.targets)]
+
+
+def difference(one: Design, other: Design) -> str | None:
+    """The first thing in which they differ."""
+    ours, theirs = _aspects(one), _aspects(other)
+    return next((aspect for aspect in ours if ours[aspect] != theirs[aspect]), None)
+
+
+def _aspects(design: Design) -> dict[str, Any]:
+    dense = dense_meanings(design)
+    factors = [(factor_meaning(factor), factor.reference) for factor in design.factors]
+    terms = {
+        (
+            dense[g.dense],
+            frozenset(zip(map(factors.__getitem__, g.factors), g.reduced, strict=True)),
+        )
+        for g in design.groups
+    }
+    return {
+        "targets": set(dense[1 + len(design.predictors) :]),
+        "terms, or in their columns' types": (design.intercept, terms),
+        "weights": [name and folded(name) for name in (design.weights, design.frequency)],
+        "--where": meaning(design.where),
+    }
