@@ -119,6 +119,7 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     "flights.csv": lambda path: quoted_csv(path, flights(10 * M)),
     "flights.csv.gz": lambda path: quoted_csv(path, flights(10 * M)),
     "levels.parquet": lambda path: parquet(path, levels(10 * M, 2000)),
+    "100000-files": lambda path: folder(path, normal(10 * M, 2, 100)),
     "huge.parquet": lambda path: parquet(path, normal(160 * M, 20, M)),
 }
 

@@ -1,5 +1,6 @@
 """Formulas, categoricals and --where, against formulaic's matrix and exact arithmetic."""
 
+import dataclasses
 import datetime
 import os
 from pathlib import Path
@@ -246,12 +247,10 @@ def test_any_text_gives_a_model_or_a_clear_error(pieces, form):
 
 
 def test_an_operation_in_a_saved_model_is_checked(cli):
-    from streamfit.storage import archive
-
-    streamfit.fit(FRAME, "y ~ log(a)", save="m.sfit")
-    with archive.read("m.sfit") as (document, arrays):
-        document["design"]["predictors"][0][1][0] = "save"
-    archive.write("m.sfit", document, arrays)
+    model = streamfit.fit(FRAME, "y ~ log(a)")._fitted
+    odd = model.result.design.predictors[0]._replace(tree=("save", ("column", "a")))
+    design = dataclasses.replace(model.result.design, predictors=(odd,))
+    streamfit.Model(model._replace(result=model.result._replace(design=design))).save("m.sfit")
     assert "'save', which is not allowed" in cli("predict", "m.sfit", "--at", "a=1").err
 
 

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-import platform
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,11 +30,15 @@ def keep_freed_memory() -> None:
 def freed_memory_kept() -> Iterator[None]:
     """The same where the environment has fixed the thresholds, as dask does for its workers."""
     fixed = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not (fixed.isdigit() and platform.libc_ver()[0] == "glibc"):
+    if not (
+        fixed.isdigit()
+        and sys.platform == "linux"
+        and hasattr(libc := ctypes.CDLL(None), "mallopt")
+    ):
         keep_freed_memory()
         yield
         return
-    mallopt = ctypes.CDLL(None).mallopt
+    mallopt = libc.mallopt
     mallopt(_MMAP_THRESHOLD, _KEPT_BYTES)
     mallopt(_TRIM_THRESHOLD, 2 * _KEPT_BYTES)
     _holders.append(None)

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from streamfit import shutdown
 from streamfit.errors import DataError, UsageError
@@ -87,7 +87,10 @@ def _mark(folder: str) -> None:
 
 def _discard(folder: str) -> None:
     if not is_remote(folder):
-        return shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):  # under another name, no worker can still add to it
+            os.rename(folder, gone := partial_beside(folder))
+            shutil.rmtree(gone)
+        return
     from streamfit.files import remote
 
     remote.each(lambda name: remove(f"{folder}/{name}"), names_in(folder))
