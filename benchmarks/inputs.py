@@ -66,6 +66,18 @@ def levels(rows: int, count: int) -> Tables:
         yield table.set_column(2, "y", y).append_column("g", names.take(codes))
 
 
+def keyed(rows: int, width: int, **counts: int) -> Tables:
+    """With whole-number keys in random order, each of which shifts x0 and y."""
+    rng = np.random.default_rng(width)
+    effects = {name: rng.normal(size=count) for name, count in counts.items()}
+    for table in normal(rows, width, 1_000_000):
+        columns = {name: table[name].to_numpy() for name in table.column_names}
+        for name, own in effects.items():
+            keys = columns[name] = rng.integers(len(own), size=len(table))
+            columns |= {shifted: columns[shifted] + own[keys] for shifted in ("x0", "y")}
+        yield pa.table(columns)
+
+
 def quoted_csv(path: Path, tables: Tables) -> None:
     """With quoted text, and gzipped if the name says so."""
     opened = gzip.open(path, "wb", 6) if path.suffix == ".gz" else path.open("wb")  # noqa: SIM115
@@ -120,6 +132,10 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     "flights.csv.gz": lambda path: quoted_csv(path, flights(10 * M)),
     "levels.parquet": lambda path: parquet(path, levels(10 * M, 2000)),
     "100000-files": lambda path: folder(path, normal(10 * M, 2, 100)),
+    "panel.parquet": lambda path: parquet(path, keyed(10 * M, 10, firm=100_000, year=50)),
+    "groups.parquet": lambda path: parquet(path, keyed(10 * M, 5, g=10_000)),
+    "many-groups.parquet": lambda path: parquet(path, keyed(10 * M, 5, g=100_000)),
+    "clusters.parquet": lambda path: parquet(path, keyed(10 * M, 10, g=3_000_000)),
     "huge.parquet": lambda path: parquet(path, normal(160 * M, 20, M)),
 }
 

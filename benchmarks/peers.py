@@ -77,12 +77,36 @@ def pandas_pyfixest(path):
     return _absorbed(pd.read_parquet(path, columns=["arr_delay", *NUMBERS, *CATEGORIES]))
 
 
-def _absorbed(rows):
+PANEL = f"y ~ {' + '.join(f'x{at}' for at in range(10))} | firm + year"
+
+
+def pyfixest_panel(path):
+    import pandas as pd
+
+    return _absorbed(pd.read_parquet(path), PANEL, {"CRV1": "firm"})
+
+
+def polars_ols_groups(path):
+    """Gives the first group's estimates."""
+    import polars as pl
+    import polars_ols  # noqa: F401
+
+    x = [pl.col(f"x{at}") for at in range(5)]
+    fit = pl.col("y").least_squares.ols(
+        *x, add_intercept=True, mode="coefficients", solve_method="chol"
+    )
+    *slopes, intercept = (
+        pl.scan_parquet(path).group_by("g").agg(fit).sort("g").collect()[0, 1].values()
+    )
+    return [intercept, *slopes]
+
+
+def _absorbed(rows, formula=None, vcov="iid"):
     """The categories are absorbed, which is pyfixest's fast way, so only the slopes come out."""
     import pyfixest
 
-    formula = FLIGHTS.replace("+ carrier", "| carrier")
-    settings = {"vcov": "iid", "copy_data": False, "store_data": False, "lean": True}
+    formula = formula or FLIGHTS.replace("+ carrier", "| carrier")
+    settings = {"vcov": vcov, "copy_data": False, "store_data": False, "lean": True}
     return pyfixest.feols(formula, rows, **settings).coef()
 
 

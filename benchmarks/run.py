@@ -6,6 +6,7 @@ python benchmarks/run.py tall csv      # some of them
 
 import argparse
 import compileall
+import csv
 import json
 import math
 import os
@@ -14,11 +15,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from peers import FLIGHTS
+from peers import FLIGHTS, PANEL
 
 HERE = Path(__file__).parent
 
@@ -31,6 +34,7 @@ class Entry(NamedTuple):
     peer: str | None = None
     options: tuple[str, ...] = ("-y", "y")
     environment: tuple[tuple[str, str], ...] = ()
+    table: bool = False  # whether the estimates go to a file, and are not printed as JSON
 
 
 def streamfit(name, *options, label="streamfit"):
@@ -98,6 +102,40 @@ CASES = {
     "flights-csv": flights("csv"),
     "flights-gzip": flights("csv.gz"),
     "2000-levels": [streamfit("levels.parquet", "-x", "x0", "-x", "x1", "-x", "g")],
+    "panel": [
+        Entry("streamfit", "panel.parquet", options=("-f", PANEL, "--cluster", "firm")),
+        Entry("pandas + pyfixest", "panel.parquet", "pyfixest_panel"),
+    ],
+    "groups": [
+        Entry(
+            "streamfit, to a table", "groups.parquet", options=("-y", "y", "--by", "g"), table=True
+        ),
+        streamfit("groups.parquet", "--by", "g", label="streamfit, as JSON"),
+        Entry("polars-ols", "groups.parquet", "polars_ols_groups"),
+    ],
+    "many-groups": [
+        Entry(
+            "streamfit, to a table",
+            "many-groups.parquet",
+            options=("-y", "y", "--by", "g"),
+            table=True,
+        ),
+        Entry("polars-ols", "many-groups.parquet", "polars_ols_groups"),
+    ],
+    "robust": [
+        streamfit("tall.parquet"),
+        *(streamfit("tall.parquet", "--vcov", v, label=v) for v in ("HC1", "HC3")),
+    ],
+    "clusters": [streamfit("clusters.parquet", "--cluster", "g")],
+    "checkpoint": [
+        streamfit("tall.csv"),
+        streamfit(
+            "tall.csv",
+            "--checkpoint",
+            f"{tempfile.gettempdir()}/streamfit-checkpoints",
+            label="--checkpoint",
+        ),
+    ],
     "huge": [streamfit("huge.parquet")],
 }
 
@@ -113,19 +151,25 @@ def measure(entry, folder):
             "fit",
             path,
             *entry.options,
-            "--json",
+            *(["-o", folder / "estimates.csv"] if entry.table else ["--json"]),
         ]
     start = time.perf_counter()
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, env=os.environ | dict(entry.environment)
     ) as process:
-        output = process.stdout.read()
+        output = process.stdout.readline()
+        deque(process.stdout, 0)
         _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
     if status:
         sys.exit(f"{entry.label} failed on {entry.input}")
-    answer = json.loads(output)
-    estimates = answer if entry.peer else [term["estimate"] for term in answer["terms"]]
+    if entry.table:
+        with open(folder / "estimates.csv") as file:
+            _, terms = next(groupby(csv.DictReader(file), lambda row: row["g"]))
+            estimates = [float(term["estimate"]) for term in terms]
+    else:
+        answer = json.loads(output)
+        estimates = answer if entry.peer else [term["estimate"] for term in answer["terms"]]
     return seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024), estimates
 
 

@@ -58,7 +58,8 @@ def _checked(value: Any, valid: object) -> Any:
 
 def _choice(*choices: str) -> Type:
     expected = " or ".join(map(repr, choices))
-    return Type("|".join(choices), expected, lambda value: _checked(value, value in choices))
+    spelled = {choice.lower(): choice for choice in choices}
+    return Type("|".join(choices), expected, lambda value: spelled[str(value).lower()])
 
 
 def _text(value: Any) -> str:
@@ -132,6 +133,9 @@ class ModelOptions:
     frequency: str | None = _option(
         None, _COLUMN, "model", "The whole number of rows that each row stands for."
     )
+    by: tuple[str, ...] = _option(
+        (), _COLUMN, "model", "Fit a model for each value of this column. Repeats."
+    )
     missing: str = _option(
         "drop", _choice("drop", "error"), "input", "What a row with a missing value causes."
     )
@@ -141,7 +145,24 @@ class ModelOptions:
         "input",
         "The zone of year(), month(), weekday() and hour(). Default: the column's own.",
     )
+    vcov: str = _option(
+        "iid",
+        _choice("iid", "HC0", "HC1", "HC2", "HC3"),
+        "inference",
+        "Classical standard errors, or ones that are robust to unequal variance.",
+    )
+    cluster: tuple[str, ...] = _option(
+        (), _COLUMN, "inference", "Cluster the errors by this column. Repeat for multiway."
+    )
     level: float = _option(0.95, _LEVEL, "inference", "The confidence level of intervals.")
+    anova: bool = _option(False, FLAG, "inference", "Test each term of the formula (type II).")
+    test: tuple[str, ...] = _option(
+        (),
+        Type("TEXT", "text", _text),
+        "inference",
+        "A Wald test, such as 'a = b, c = 0'. Repeats.",
+    )
+    vif: bool = _option(False, FLAG, "inference", "Give each term's variance inflation factor.")
     precision: str = _option(
         "auto",
         _choice("auto", "exact"),
@@ -151,6 +172,10 @@ class ModelOptions:
     collinear: str = _option(
         "drop", _choice("drop", "error"), "numerics", "What a term that depends on others causes."
     )
+
+    @property
+    def robust(self) -> bool:
+        return self.vcov != "iid" or bool(self.cluster)
 
 
 @dataclass(frozen=True)
@@ -217,6 +242,9 @@ class OutputOptions:
         None, _path("TABLE"), "output", "Write the coefficients to a .csv or .parquet file.", "-o"
     )
     save: str | None = _option(None, _path("MODEL"), "output", "Save the model as a .sfit file.")
+    effects: str | None = _option(
+        None, _path("TABLE"), "output", "Write the absorbed effects to a .csv or .parquet file."
+    )
 
 
 @dataclass(frozen=True)
@@ -250,7 +278,14 @@ class PredictOptions(ScoreOptions):
 
 
 @dataclass(frozen=True)
-class UpdateOptions:
+class ReuseOptions:
+    reread: bool = _option(
+        False, FLAG, "input", "Read all the model's files again, as robust errors and effects need."
+    )
+
+
+@dataclass(frozen=True)
+class UpdateOptions(ReuseOptions):
     remove: tuple[str, ...] = _option(
         (), _path("DATA"), "input", "Take these files' rows out of the model. Repeats."
     )
@@ -258,8 +293,9 @@ class UpdateOptions:
 
 # Of a model's options, those that made its sums, and those that choose its terms from them.
 # The others can change whenever the sums are solved again.
-SUMMING = ("where", "weights", "frequency", "missing", "timezone", "precision")
+SUMMING = ("where", "weights", "frequency", "missing", "timezone", "precision", "by")
 TERMS = ("y", "x", "formula", "no_intercept")
+REPORTING = ("level", "anova", "test", "vif")  # these need only the result
 
 T = TypeVar("T")
 

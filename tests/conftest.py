@@ -138,3 +138,22 @@ def estimates(model):
 
 def errors(model):
     return list(model.std_error.values())
+
+
+def panel(rows=3000, seed=0):
+    """Unbalanced, with singletons, missing values, weights, and an endogenous `p`."""
+    import pandas as pd
+
+    rng = np.random.default_rng(seed)
+    firm = (rng.exponential(rows / 40, rows)).astype(int)
+    year, (a, b, z, v, u) = rng.integers(2000, 2012, rows), rng.normal(size=(5, rows))
+    frame = pd.DataFrame(
+        {"firm": firm, "year": year, "a": a + np.sin(firm), "b": b + 50, "z": z, "v": v}
+    )
+    frame["p"] = z + v / 2 + a + u + rng.normal(size=rows)
+    frame["g"] = rng.choice(["north", "south", "west"], rows)
+    frame["industry"] = [f"i{number % 17}" for number in firm]
+    frame["w"], frame["f"] = rng.uniform(0.2, 3, rows), rng.integers(1, 4, rows)
+    frame["y"] = 2 * frame.a - b + frame.p + np.cos(firm) + year % 3 + u * (1 + abs(a))
+    frame.loc[rng.integers(rows, size=rows // 40), "b"] = np.nan
+    return frame

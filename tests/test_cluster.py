@@ -13,12 +13,14 @@ import psutil
 import pyarrow.feather
 import pytest
 from clusters import Cluster, wait_until
-from conftest import bits, market, named, sample, write
+from conftest import bits, market, named, panel, sample, write
 from hypothesis import given
 from hypothesis import strategies as st
 
 import streamfit
+from streamfit.execution.checkpoint import Checkpoint
 from streamfit.execution.cluster import connected
+from streamfit.execution.progress import Progress
 from streamfit.execution.tasks import spans
 from streamfit.execution.tree import Tree
 from streamfit.options import RunOptions
@@ -64,6 +66,33 @@ def test_the_same_bits_as_on_threads(cluster, files, model):
     assert bits(streamfit.fit(files, scheduler=cluster.client, **model)) == bits(expected)
     assert expected.score(files, scheduler=cluster.address) == expected.score(files)
     wait_until(lambda: not any(cluster.client.has_what().values()))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {
+            "formula": "y ~ a + [p ~ z + v] | firm + year",
+            "cluster": ["industry", "year"],
+            "weights": "w",
+        },
+        {"formula": "y ~ a + b", "by": "industry", "vcov": "HC1"},
+        {"formula": "y ~ a*g", "vcov": "HC3"},
+    ],
+)
+def test_sums_that_round_also_give_the_same_bits(cluster, tiny_portions, monkeypatch, model):
+    write("data/a.parquet", panel(60_000), row_group_size=12_000)
+    write("data/b.csv", panel(3000, 1))
+    expected = bits(streamfit.fit("data", threads=1, **model))
+    assert bits(streamfit.fit("data", scheduler=cluster.client, **model)) == expected
+    write_it = Checkpoint.write
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        writes = []
+        patch.setattr(Checkpoint, "write", lambda own: writes.append(write_it(own)))
+        patch.setattr(Progress, "advance", lambda *step: writes and interrupt_midway(*step))
+        streamfit.fit("data", threads=1, checkpoint="c", **model)
+    assert len(os.listdir("c")) == 2
+    assert bits(streamfit.fit("data", threads=3, checkpoint="c", quiet=True, **model)) == expected
 
 
 def test_a_checkpoint_from_threads_resumes_on_a_cluster_and_back(cluster, files, monkeypatch):

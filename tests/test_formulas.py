@@ -201,7 +201,7 @@ def test_an_identifier_is_refused_early():
         ("y ~ log(g)", "text where a number"),
         ("y ~ I(g == 1)", "quoted text"),
         ("y ~ year(a)", "dates"),
-        ("y ~ a | g", "'|' is not allowed"),
+        ("y ~ (a | g)", "'|' is not allowed"),
         ("y ~ (a + b", "cannot be read"),
         ("a + b", "one ~"),
         ("y ~ (a + b + w + g)**99", "limit"),

@@ -174,7 +174,7 @@ def test_shards_may_be_rank_deficient_and_order_their_columns_differently():
         ("update a.sfit b.csv -o b.csv", 2, "is an input"),
         ("refit a.sfit -x w", 1, "The saved model has no column 'w'"),
         ("refit a.sfit -f y~x0:x1", 1, "do not hold x0:x1"),
-        ("refit a.sfit -f y~x0:g", 1, "do not hold g by"),
+        ("refit a.sfit -f y~x0:g", 1, "do not hold g:x0"),
     ],
 )
 def test_refusals(cli, shards, command, status, phrase):

@@ -17,12 +17,13 @@ from typing import Any
 
 import numpy as np
 
-from streamfit.accumulators.slices import Slices, cut, times
+from streamfit.accumulators.slices import Slices, cut, grid, times
 from streamfit.arithmetic import Array, Floats
 from streamfit.arithmetic.exact import BITS, Exact
 from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.block import Block
 from streamfit.design.terms import Design
+from streamfit.sources.labels import positions
 
 # The factors, in rising order, and the two dense columns, in rising order.
 Key = tuple[tuple[int, ...], int, int]
@@ -34,7 +35,7 @@ def key(factors: Sequence[int], first: int, second: int) -> Key:
 
 
 def keys(design: Design) -> list[Key]:
-    coded = [(group.factors, group.dense) for group in design.groups if group.factors]
+    coded = [(group.factors, group.dense) for group in design.all_groups if group.factors]
     dense = [((), at) for at in range(1 + len(design.predictors) + len(design.targets))]
     return sorted({key(a + b, i, j) for a, i in coded for b, j in coded + dense})
 
@@ -74,10 +75,6 @@ class Cells:
             yield name, Exact(digits, table.low)
 
 
-def positions(some: Sequence[str], among: Sequence[str]) -> Array:
-    return np.fromiter(map(dict(zip(among, count())).__getitem__, some), np.intp, len(some))
-
-
 class CellAccumulator:
     """`check` sees the number of levels of each factor whenever it is about to grow."""
 
@@ -100,9 +97,7 @@ class CellAccumulator:
         self._add(values, len(weights), codes, counts)
 
     def _add(self, values: Floats, weights: int, codes: list[Array], counts: list[int]) -> None:
-        # On the grid of `Exact` itself, each slice is the digit at some place.
-        largest = np.maximum(values.max(axis=1), -values.min(axis=1))
-        top = -(-(np.frexp(largest)[1] - (BITS - 1)) // BITS)
+        top = grid(values)
         try:
             with np.errstate(under="raise"):
                 slices, _ = cut(values, top * BITS, self._scratch, defer=False)

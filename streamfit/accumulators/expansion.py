@@ -5,26 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from streamfit.accumulators.cells import key, positions
+from streamfit.accumulators.cells import key
 from streamfit.accumulators.gram import Sums
-from streamfit.arithmetic import Array
 from streamfit.arithmetic.exact import Exact
 from streamfit.design.terms import Design, Group
 
 
-def expanded(design: Design, sums: Sums) -> tuple[Exact, Array]:
-    """The sums over (1, terms after the intercept, targets), and each one's dense column."""
+def expanded(design: Design, sums: Sums) -> Exact:
+    """The sums over (1, terms after the intercept, instruments, targets)."""
     first_target = 1 + len(design.predictors)
     ends = [0, *range(first_target, first_target + len(design.targets))]
     ones, *targets = (Group(at, (), (), ()) for at in ends)
-    groups = [ones, *design.groups, *targets]
+    groups = [ones, *design.all_groups, *targets]
+    dense = design.dense_columns()
     if not design.factors:
-        return sums.gram, np.arange(len(groups))
+        plain = np.array_equal(dense, np.arange(sums.gram.shape[0]))
+        return sums.gram if plain else sums.gram[np.ix_(dense, dense)]
 
-    cells = [_cells(design, sums, group) for group in groups]
+    cells = [design.cell_levels(group, sums.cells.levels) for group in groups]
     sizes = [len(next(iter(own.values()), [0])) for own in cells]
     spans = [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
-    dense = np.repeat([group.dense for group in groups], sizes)
     tables = dict(sums.cells.tables)
     low = min(table.low for table in (sums.gram, *tables.values()))
     high = max(table.low + len(table.digits) for table in (sums.gram, *tables.values()))
@@ -33,9 +33,9 @@ def expanded(design: Design, sums: Sums) -> tuple[Exact, Array]:
     def places(table: Exact) -> slice:
         return slice(table.low - low, table.low - low + len(table.digits))
 
-    plain = np.flatnonzero(np.repeat([not group.factors for group in groups], sizes))
-    inner = sums.gram[np.ix_(dense[plain], dense[plain])]
-    digits[places(inner), *np.ix_(plain, plain)] = inner.digits
+    own = np.flatnonzero(np.repeat([not group.factors for group in groups], sizes))
+    inner = sums.gram[np.ix_(dense[own], dense[own])]
+    digits[places(inner), *np.ix_(own, own)] = inner.digits
     for a, ours, rows in zip(groups, cells, spans, strict=True):
         for b, theirs, columns in zip(groups, cells, spans, strict=True) if a.factors else ():
             if rows.start == rows.stop or columns.start == columns.stop:
@@ -48,12 +48,4 @@ def expanded(design: Design, sums: Sums) -> tuple[Exact, Array]:
                 values = values * (ours[shared][:, None] == theirs[shared])
             digits[places(picked), rows, columns] = values
             digits[places(picked), columns, rows] = values.swapaxes(1, 2)
-    return Exact(digits, low), dense
-
-
-def _cells(design: Design, sums: Sums, group: Group) -> dict[int, Array]:
-    """For each of the group's factors, the level of each term, as an index into the tables."""
-    coded = zip(group.factors, design.coded_levels(group), strict=True)
-    axes = [positions(levels, sums.cells.levels[factor]) for factor, levels in coded]
-    grids = np.meshgrid(*axes, indexing="ij")
-    return {factor: grid.ravel("F") for factor, grid in zip(group.factors, grids, strict=True)}
+    return Exact(digits, low)

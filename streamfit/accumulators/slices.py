@@ -32,6 +32,12 @@ class Slices(NamedTuple):
         return self if own.all() else Slices(self.values[own], self.column[own], self.level[own])
 
 
+def grid(values: Floats) -> Array:
+    """For each column, the place in `Exact` at which its top slice is then a digit."""
+    largest = np.maximum(values.max(axis=1), -values.min(axis=1))
+    return np.asarray(-(-(np.frexp(largest)[1] - (BITS - 1)) // BITS))
+
+
 def cut(values: Floats, unit: Array, scratch: Scratch, *, defer: bool) -> tuple[Slices, Array]:
     """The slices of values / 2^unit, padded to whole tiles, and the rows left out of them.
 

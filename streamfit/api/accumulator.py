@@ -11,11 +11,12 @@ from streamfit.accumulators.gram import Sums
 from streamfit.api.model import Model
 from streamfit.arithmetic import Floats, blas
 from streamfit.arithmetic.scratch import Scratch
-from streamfit.design.resolution import named_columns, resolve
+from streamfit.design.resolution import named_columns
+from streamfit.design.sections import sections
 from streamfit.design.terms import Design
 from streamfit.errors import DataError, UsageError
-from streamfit.execution.memory import affordable_threads
 from streamfit.execution.runner import Runner
+from streamfit.memory import affordable_threads
 from streamfit.models import estimation, linear, origins, summing
 from streamfit.models.result import Fitted, Ledger
 from streamfit.options import ModelOptions, ReadOptions, RunOptions, check_names, parse
@@ -36,6 +37,15 @@ class Accumulator:
         check_names(options, ModelOptions, ReadOptions, RunOptions)
         self._options, self._run = parse(ModelOptions, options), parse(RunOptions, options)
         self._read = parse(ReadOptions, options)
+        if (
+            self._options.robust
+            or self._options.by
+            or sections(self._options.formula or "").effects
+        ):
+            raise UsageError(
+                "An Accumulator holds one set of sums, which gives no robust errors, absorbed "
+                "effects or groups. Pass an iterator of the batches to `fit`."
+            )
         self._named = named_columns(self._options)
         self._design: Design | None = None
         self._summer: summing.Summer | None = None  # holds the rows of short batches
@@ -49,7 +59,7 @@ class Accumulator:
         source = open_source(data, self._read, self._named)
         design = self._design
         if design is None:
-            design = resolve(self._options, source.schema)
+            design = estimation.designed(self._options, source.schema)
             affordable_threads(summing.need(design), self._run)
             self._request = summing.fitting_request(design)
         self._updates += 1
@@ -114,15 +124,15 @@ class Accumulator:
     def xtx(self) -> Floats:
         """XᵀWX, rounded to float64. `solve` uses the unrounded sums."""
         design, sums = self._state()
-        terms = linear.term_slice(design)
-        return expanded(design, sums)[0][terms, terms].floats()
+        return linear.block_of(expanded(design, sums), linear.term_columns(design)).floats()
 
     @property
     def xty(self) -> Floats:
         """XᵀWy: a vector, or a column for each target if there are several."""
         design, sums = self._state()
-        terms = linear.term_slice(design)
-        values = expanded(design, sums)[0][terms, terms.stop :].floats()
+        values = expanded(design, sums)[
+            linear.term_columns(design), -len(design.targets) :
+        ].floats()
         return values[:, 0] if len(design.targets) == 1 else values
 
     def __getstate__(self) -> dict[str, Any]:

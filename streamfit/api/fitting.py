@@ -5,6 +5,7 @@ from typing import Any
 from streamfit.api import outputs
 from streamfit.api.model import Model
 from streamfit.design.resolution import named_columns
+from streamfit.errors import UsageError
 from streamfit.execution.runner import Runner
 from streamfit.models import estimation
 from streamfit.options import (
@@ -31,6 +32,8 @@ def fit(data: Any, formula: str | None = None, **options: Any) -> Model:
         where           a condition that picks the rows
         weights         a column of precision weights
         frequency       a column that says how many rows each row stands for
+        vcov, cluster   "HC0" to "HC3" for robust errors; or the columns to cluster them by
+        by              the columns whose groups each get a model
         no_intercept    True to fit through the origin
         precision       "exact" for the same bits under any chunking or row order
         collinear       "error" to refuse a rank-deficient design
@@ -41,6 +44,10 @@ def fit(data: Any, formula: str | None = None, **options: Any) -> Model:
     check_names(options, ModelOptions, ReadOptions, RunOptions, OutputOptions)
     wanted, read = parse(ModelOptions, options), parse(ReadOptions, options)
     run, written = parse(RunOptions, options), parse(OutputOptions, options)
+    if written.effects and "|" not in (wanted.formula or ""):
+        raise UsageError(
+            "--effects needs effects, after a | in the formula. Add some, or leave it out."
+        )
     source = open_source(data, read, named_columns(wanted))
     outputs.check(written, [file.path for file in source.files])
     with Runner(run) as runner:

@@ -79,7 +79,7 @@ class JobFile:
             name, model = own.pop("name", kind + number), own.pop("model", None)
             if name in names:
                 raise UsageError(f"An earlier step is also called {name!r}. Rename one.")
-            data = own.pop("data", [] if kind == "update" and "remove" in own else self.data)
+            data = own.pop("data", self.data)
             if not data and "remove" not in own:
                 raise UsageError('It has no data. Add data = "FILE".')
             models = [step.name for step in self.steps if step.kind in ("model", "update")]

@@ -8,12 +8,12 @@ from streamfit import files
 from streamfit.api import outputs, predicting
 from streamfit.api.jobfile import JobFile, Step, placed
 from streamfit.api.model import Model, load
-from streamfit.design.resolution import named_columns, resolve
+from streamfit.design.resolution import named_columns
 from streamfit.design.terms import Design
 from streamfit.errors import UsageError, counted
-from streamfit.execution.memory import affordable_threads
 from streamfit.execution.runner import Runner
-from streamfit.models import estimation, summing
+from streamfit.memory import affordable_threads
+from streamfit.models import estimation, rereading, reuse, summing
 from streamfit.models.predictor import reading
 from streamfit.models.updating import Update
 from streamfit.options import (
@@ -86,7 +86,7 @@ class Job:
         self, step: Step, designs: Mapping[str, Design], inputs: list[str], models: dict[str, str]
     ) -> tuple[Design, Source | None]:
         if step.kind == "model" and self._source is not None:
-            design = resolve(self._models[self._fits.index(step)], self._source.schema)
+            design = estimation.designed(self._models[self._fits.index(step)], self._source.schema)
             affordable_threads(summing.need(design), self.options)
             return design, self._source
         if step.model in designs:
@@ -96,6 +96,11 @@ class Job:
             design, models[step.name] = model._result.design, files.located(str(step.model))
             inputs += model._files()
             if step.kind == "update":
+                if not step.options.get("reread"):
+                    options = reuse.changed(
+                        model._result.options, given(ModelOptions, step.options)
+                    )
+                    rereading.check_sums_suffice(options, model._fitted.ledger)
                 update = self._update(step, model)
                 inputs += update.paths
                 return design, update.source
@@ -113,7 +118,7 @@ class Job:
     def _check_outputs(self, inputs: list[str], models: Mapping[str, str]) -> None:
         """Only an update may write over a saved model that the job reads, and only over its own."""
         steps, runner = self._file.steps, Runner(self.options)
-        names = [step.options.get(key) for step in steps for key in ("save", "output")]
+        names = [step.options.get(key) for step in steps for key in ("save", "output", "effects")]
         files.check_distinct(names)
         for step in steps:
             own = models.get(step.name) if step.kind == "update" else None
@@ -155,5 +160,8 @@ class Job:
         if step.kind == "predict":
             return model._predict(step.data, step.options, runner)
         if step.kind == "update":
-            model = Model(self._update(step, model).run(given(ModelOptions, step.options), runner))
+            changes, reread = given(ModelOptions, step.options), step.options.get("reread", False)
+            model = Model(
+                self._update(step, model).run(changes, runner, reread=reread), base=model._base
+            )
         return outputs.write(model, parse(OutputOptions, step.options))

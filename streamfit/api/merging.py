@@ -6,12 +6,15 @@ from typing import Any
 from streamfit.api import outputs
 from streamfit.api.model import Model, load
 from streamfit.errors import UsageError
+from streamfit.execution.runner import Runner
 from streamfit.models import reuse
 from streamfit.options import (
     SUMMING,
     TERMS,
     ModelOptions,
     OutputOptions,
+    ReuseOptions,
+    RunOptions,
     check_names,
     given,
     parse,
@@ -23,7 +26,9 @@ def merge(*models: Any, **options: Any) -> Model:
 
     No data is read. The models must have the same terms, weights and `where`, and share no file.
     """
-    check_names(options, ModelOptions, OutputOptions, fixed=SUMMING + TERMS)
+    check_names(
+        options, ModelOptions, ReuseOptions, RunOptions, OutputOptions, fixed=SUMMING + TERMS
+    )
     if len(models) == 1 and not isinstance(models[0], Model | str | os.PathLike):
         models = tuple(models[0])
     if not models or not all(isinstance(m, Model | str | os.PathLike) for m in models):
@@ -31,5 +36,11 @@ def merge(*models: Any, **options: Any) -> Model:
     loaded = [model if isinstance(model, Model) else load(model) for model in models]
     wanted = parse(OutputOptions, options)
     outputs.check(wanted, [path for model in loaded for path in model._inputs()])
-    named = [(m._path or f"model {at}", m._fitted) for at, m in enumerate(loaded, 1)]
-    return outputs.write(Model(reuse.merge(named, given(ModelOptions, options))), wanted)
+    named = [
+        (m._file.name if m._file else f"model {at}", m._fitted) for at, m in enumerate(loaded, 1)
+    ]
+    with Runner(parse(RunOptions, options)) as runner:
+        reader = runner if parse(ReuseOptions, options).reread else None
+        return outputs.write(
+            Model(reuse.merge(named, given(ModelOptions, options), reader)), wanted
+        )

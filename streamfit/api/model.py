@@ -5,15 +5,18 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from streamfit import files
 from streamfit.api import outputs
 from streamfit.arithmetic import Floats
 from streamfit.errors import DataError, UsageError, counted, listed, suggestion
 from streamfit.execution.runner import Runner
-from streamfit.models.result import Equation, Fitted, defined
+from streamfit.files import File
+from streamfit.models import members
+from streamfit.models.result import Fitted, GroupedResult, Ledger, Result, defined
 from streamfit.options import (
     SUMMING,
     TERMS,
@@ -21,6 +24,7 @@ from streamfit.options import (
     OutputOptions,
     PredictOptions,
     ReadOptions,
+    ReuseOptions,
     RunOptions,
     ScoreOptions,
     UpdateOptions,
@@ -28,8 +32,8 @@ from streamfit.options import (
     given,
     parse,
 )
-from streamfit.report.record import notes, record, sources
-from streamfit.report.summary import summary
+from streamfit.report import record
+from streamfit.report.summary import summaries
 from streamfit.sources import open_source
 from streamfit.sources.base import Source
 
@@ -39,67 +43,101 @@ if TYPE_CHECKING:
     from streamfit.models.prediction import Prediction
 
 
+_SHARED = ("vcov", "level", "passes", "precision")  # by all targets and groups
+
+
 class Model:
-    """A fitted model, with one equation for each target.
+    """A fitted model, with one equation for each target in each group.
 
     Every key of `to_dict()` is also an attribute: `model.n`, `model.r_squared`, `model.aic`.
-    With several targets, `select` one before asking for its numbers, or loop over the model.
+    With several targets or groups, `select` one before asking for its numbers, or loop over them.
     """
 
-    def __init__(self, fitted: Fitted, path: str | None = None) -> None:
-        self._fitted, self._result, self._path = fitted, fitted.result, path
+    def __init__(self, fitted: Fitted, file: File | None = None, base: File | None = None) -> None:
+        self._fitted, self._result = fitted, fitted.result
+        self._file, self._base = file, base or file  # that it was loaded from, or updated from
 
     @property
     def targets(self) -> list[str]:
-        return [equation.target for equation in self._result.equations]
+        return [target.name for target in self._result.design.targets]
+
+    @property
+    def groups(self) -> list[Any]:
+        """With `by`, each group's value; a tuple of them for several columns."""
+        if isinstance(self._result, Result):
+            return []
+        columns = [own.to_pylist() for own in members.key_columns(self._result).values()]
+        return list(zip(*columns, strict=True)) if columns[1:] else list(columns[0])
 
     @property
     def coef(self) -> dict[str, float]:
         """The estimate of each term; NaN for an aliased one."""
-        return self._by_term(self._equation.coef)
+        return self._by_term(self._single.equations[0].coef)
 
     @property
     def std_error(self) -> dict[str, float]:
-        return self._by_term(self._equation.std_error)
+        return self._by_term(self._single.equations[0].std_error)
 
     @property
     def notes(self) -> list[str]:
         """What the fit has to report, such as the terms that it left out."""
-        return notes(self._result)
+        return record.notes(self._result)
 
     @property
     def sources(self) -> list[dict[str, Any]]:
         """The path, size and time of each file whose rows are in the model."""
-        return sources(self._fitted.ledger)
+        return record.sources(self._fitted.ledger)
 
-    def select(self, *, target: str | None = None) -> Model:
-        """The model for one target."""
-        if target is None:
-            return self
-        if target not in self.targets:
+    def select(self, *, target: str | None = None, group: Any = None) -> Model:
+        """The model for one target, one group, or both. `group` may also be {column: value}."""
+        result, ledger = self._fitted
+        if target is not None and target not in self.targets:
             hint = suggestion(target, self.targets, "targets")
             raise UsageError(f"The model has no target {target!r}. {hint}")
-        equation = self._result.equations[self.targets.index(target)]
-        design = self._result.design
-        design = replace(design, targets=tuple(t for t in design.targets if t.name == target))
-        result = self._result._replace(design=design, equations=[equation])
-        return Model(self._fitted._replace(result=result), self._path)
+        if target is not None:
+            result = result.of_target(self.targets.index(target))
+        if group is None:
+            return Model(Fitted(result, ledger), self._file)
+        if isinstance(result, Result):
+            raise UsageError("The model has no groups. Fit it with `by`.")
+        return self._member(result, members.find(result, group))
 
     def __iter__(self) -> Iterator[Model]:
-        return (self.select(target=target) for target in self.targets)
+        """Each target of each group that has a model."""
+        result, models = self._result, iter([self])
+        if isinstance(result, GroupedResult):
+            models = (
+                self._member(result, at)
+                for at in np.flatnonzero(members.modelled(result.groups)).tolist()
+            )
+        return (model.select(target=target) for model in models for target in self.targets)
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
-        return record(self._result, self._equation)
+        return next(record.records(self._single))
+
+    def to_dicts(self) -> Iterator[dict[str, Any]]:
+        """The objects that `--json` prints, for each target in each group."""
+        return record.records(self._result)
 
     def summary(self) -> str:
-        return _Text("\n\n\n".join(summary(model.to_dict()) for model in self))
+        return _Text(summaries(self._result))
 
     def table(self) -> pa.Table:
         """A row for each term: estimate, std_error, statistic, p_value, lower and upper."""
-        from streamfit.report.tables import coefficients
+        from streamfit.report import frames
 
-        return coefficients([model.to_dict() for model in self])
+        return frames.coefficients(self._result)
+
+    def effects_table(self) -> pa.Table:
+        """A row for each level of each absorbed effect, with its estimate and its rows."""
+        from streamfit.report import frames
+
+        if not (isinstance(self._result, Result) and self._result.absorbed):
+            raise UsageError(
+                "The model absorbs no effects. Write them after a |, as in 'y ~ x | firm'."
+            )
+        return frames.effects(self._result, self._result.absorbed)
 
     def predict(self, data: Any, **options: Any) -> Any:
         """A prediction for each row of `data`, in order; missing where an input is missing.
@@ -133,50 +171,61 @@ class Model:
 
         classes = UpdateOptions, ModelOptions, ReadOptions, RunOptions, OutputOptions
         check_names(options, *classes, fixed=SUMMING + TERMS)
-        remove, written = parse(UpdateOptions, options).remove, parse(OutputOptions, options)
-        if data is None and not remove:
+        wanted, written = parse(UpdateOptions, options), parse(OutputOptions, options)
+        if data is None and not wanted.remove:
             raise UsageError("Give the data to add, or files to take out with --remove.")
-        update = Update(self._fitted, data, remove, given(ReadOptions, options))
+        update = Update(self._fitted, data, wanted.remove, given(ReadOptions, options))
         outputs.check(written, [*self._files(), *update.paths])
         with Runner(parse(RunOptions, options)) as runner:
-            return outputs.write(Model(update.run(given(ModelOptions, options), runner)), written)
+            fitted = update.run(given(ModelOptions, options), runner, reread=wanted.reread)
+            return outputs.write(Model(fitted, base=self._base), written)
 
     def refit(self, formula: str | None = None, **options: Any) -> Model:
         """A model for another target or some of the terms, from the sums. No data is read."""
         from streamfit.models import reuse
 
         options["formula"] = formula
-        check_names(options, ModelOptions, OutputOptions, fixed=SUMMING)
+        check_names(options, ModelOptions, ReuseOptions, RunOptions, OutputOptions, fixed=SUMMING)
         outputs.check(written := parse(OutputOptions, options), self._inputs())
-        return outputs.write(
-            Model(reuse.refit(self._fitted, given(ModelOptions, options))), written
-        )
+        with Runner(parse(RunOptions, options)) as runner:
+            reader = runner if parse(ReuseOptions, options).reread else None
+            return outputs.write(
+                Model(reuse.refit(self._fitted, given(ModelOptions, options), reader)), written
+            )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.sfit` file, which holds the sums as well as the result."""
         from streamfit.models import saving
 
-        outputs.check(written := parse(OutputOptions, {"save": path}), self._files())
-        self._fitted = saving.save(self._fitted, os.fspath(written.save or path))
+        outputs.check(parse(OutputOptions, {"save": path}), self._files())
+        self._fitted, self._base = saving.save(self._fitted, os.fspath(path), self._base)
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_"):
-            found = record(self._result, self._result.equations[0])
-            if name in found:
-                return found[name] if len(self.targets) == 1 else self.to_dict()[name]
+        if not name.startswith("_") and name in (found := next(self.to_dicts())):
+            alone = isinstance(self._result, Result) and len(self.targets) == 1
+            return found[name] if alone or name in _SHARED else self.to_dict()[name]
         raise AttributeError(f"'Model' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
         return self.summary()[:]
 
     @property
-    def _equation(self) -> Equation:
+    def _single(self) -> Result:
+        if isinstance(self._result, GroupedResult):
+            raise UsageError(
+                f"The model has {counted(len(self._result.groups.n), 'group')}. Choose one with "
+                f".select(group={self.groups[0]!r}), or take all from .table() or .to_dicts()."
+            )
         if len(self.targets) > 1:
             raise UsageError(
                 f"The model has the targets {listed(self.targets)}. "
                 f"Choose one with .select(target={self.targets[0]!r})."
             )
-        return self._result.equations[0]
+        return self._result
+
+    def _member(self, result: GroupedResult, at: int) -> Model:
+        member = members.member(result, at)
+        return Model(Fitted(member, Ledger(member.design, None)), self._file)
 
     def _by_term(self, values: Floats) -> dict[str, float]:
         return dict(zip(self._result.design.terms, values.tolist(), strict=True))
@@ -186,7 +235,7 @@ class Model:
 
     def _inputs(self) -> list[str]:
         """The files that this model came from, which no output may replace."""
-        return [*filter(None, [self._path and files.located(self._path)]), *self._files()]
+        return ([self._file.path] if self._file else []) + self._files()
 
     def _score(self, data: Any, options: dict[str, Any], runner: Runner) -> Any:
         from streamfit.models import scoring
@@ -247,4 +296,5 @@ def load(path: str | os.PathLike[str]) -> Model:
     """The model in a `.sfit` file."""
     from streamfit.models import saving
 
-    return Model(saving.load(os.fspath(path)), os.fspath(path))
+    file = files.one(os.fspath(path))
+    return Model(saving.load(os.fspath(path)), file)

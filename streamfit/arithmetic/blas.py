@@ -77,6 +77,14 @@ def tile_grams(tiles: Floats) -> Floats:
     return grams
 
 
+def gram_of(columns: Floats) -> Floats:
+    """Z Zᵀ, for Z as (width, rows)."""
+    tile = tile_rows(len(columns))
+    whole, rest = np.split(columns, [columns.shape[1] // tile * tile], axis=1)
+    total = rest @ rest.T
+    return mirrored(total + tile_grams(tiled(whole, tile)).sum(axis=0)) if whole.size else total
+
+
 def mirrored(upper: Array) -> Array:
     """The symmetric matrix that has this upper triangle."""
     return np.where(_lower_triangle(len(upper)), upper.T, upper)

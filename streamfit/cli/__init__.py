@@ -17,6 +17,8 @@ def run() -> None:
     """The process around the commands, set up for one short, heavy job."""
     # BLAS is held to one thread anyway, and its idle threads would spin while numpy loads.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # After a signal, a helper process cleans up for --workers, and need not say so.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):

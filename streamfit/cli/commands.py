@@ -21,6 +21,7 @@ from streamfit.options import (
     OutputOptions,
     PredictOptions,
     ReadOptions,
+    ReuseOptions,
     RunOptions,
     ScoreOptions,
     UpdateOptions,
@@ -54,6 +55,8 @@ def fit(data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
       streamfit fit sales.csv -y price
       streamfit fit sales/ -f 'log(price) ~ area + C(year)' --where 'area > 20'
       streamfit fit 'sales/*.parquet' -y price -x area -x age --save m.sfit
+      streamfit fit panel/ -f 'y ~ x + [price ~ cost] | firm + year' --cluster firm
+      streamfit fit sales/ -y price -x area --by store -o stores.csv
     """
     strays = [name for name in data[1:] if not re.search(r"[./*?]|^-$", name)]
     strays = [name for name in strays if not os.path.exists(name)]
@@ -87,7 +90,7 @@ def show(model: str, sources: bool, as_json: bool, **chosen: Any) -> None:
 @click.argument(
     "models", metavar="MODEL...", nargs=-1, required=True, type=click.Path(readable=False)
 )
-@options(ModelOptions, OutputOptions, without=SUMMING + TERMS)
+@options(ModelOptions, ReuseOptions, RunOptions, OutputOptions, without=SUMMING + TERMS)
 @_json
 def merge(models: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
     """Combine models that were fitted on separate shards. Reads no data.
@@ -95,7 +98,7 @@ def merge(models: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
     \b
       streamfit merge monday.sfit tuesday.sfit --save week.sfit
     """
-    _print_model(streamfit.merge(models, **chosen), as_json, quiet=False)
+    _print_model(streamfit.merge(models, **chosen), as_json, chosen["quiet"])
 
 
 @cli.command()
@@ -122,7 +125,7 @@ def update(model: str, data: tuple[str, ...], as_json: bool, **chosen: Any) -> N
 
 @cli.command()
 @_model
-@options(ModelOptions, OutputOptions, without=SUMMING)
+@options(ModelOptions, ReuseOptions, RunOptions, OutputOptions, without=SUMMING)
 @_json
 def refit(model: str, as_json: bool, **chosen: Any) -> None:
     """Solve a saved model's sums for other terms. Reads no data.
@@ -131,7 +134,7 @@ def refit(model: str, as_json: bool, **chosen: Any) -> None:
       streamfit refit m.sfit -x area
       streamfit refit m.sfit -f 'area ~ price + district'
     """
-    _print_model(streamfit.load(model).refit(**chosen), as_json, quiet=False)
+    _print_model(streamfit.load(model).refit(**chosen), as_json, chosen["quiet"])
 
 
 @cli.command()
@@ -234,7 +237,7 @@ def _print_model(model: streamfit.Model, as_json: bool, quiet: bool) -> None:
         return
     for note in [] if quiet else model.notes[:20]:
         _note(note)
-    _print_json(part.to_dict() for part in model)
+    _print_json(model.to_dicts())
 
 
 def _note(text: str) -> None:
@@ -244,8 +247,9 @@ def _note(text: str) -> None:
 def _print_json(records: Iterable[Any]) -> None:
     import json
 
-    for record in records:
-        click.echo(json.dumps(record, allow_nan=False))
+    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+    sys.stdout.writelines(f"{encode(record)}\n" for record in records)
+    sys.stdout.flush()
 
 
 def main(arguments: Sequence[str]) -> int:

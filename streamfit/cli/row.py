@@ -19,7 +19,7 @@ def described(assignments: Sequence[str], design: Design, keep: Sequence[str]) -
     """Each value is a number, a date or a list of numbers, unless the model takes it as text."""
     row: dict[str, Any] = {}
     wanted = request(design)
-    known = wanted.numbers + wanted.labels + tuple(keep)
+    known = wanted.numbers + wanted.labels + wanted.keys + tuple(keep)
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
         if not equals or name in row:

@@ -16,6 +16,7 @@ from streamfit.design.derivation import derived
 from streamfit.design.terms import Design
 from streamfit.errors import DataError
 from streamfit.sources.base import Batch, taken
+from streamfit.sources.keys import Keys
 from streamfit.sources.labels import Labels
 
 
@@ -82,6 +83,28 @@ class Block(NamedTuple):
     frequency: Floats | None
     labels: Sequence[Labels]  # of the factors
     tally: Tally
+    keys: Sequence[Keys] = ()
+    lost: Sequence[Keys] = ()  # with --by, the groups of the rows that were dropped
+
+    def at(self, rows: slice | Array) -> Block:
+        """Some of the rows. The tally stays that of all."""
+        return self._replace(
+            rows=len(range(self.rows)[rows]) if isinstance(rows, slice) else len(rows),
+            parts=[
+                part[:, rows] if isinstance(rows, slice) else taken(part, rows)
+                for part in self.parts
+            ],
+            weights=None if self.weights is None else self.weights[rows],
+            frequency=None if self.frequency is None else self.frequency[rows],
+            labels=[own[rows] for own in self.labels],
+            keys=[own[rows] for own in self.keys],
+        )
+
+    def weight(self) -> Floats | None:
+        """Of each row, counting its frequency."""
+        if self.weights is None or self.frequency is None:
+            return self.frequency if self.weights is None else self.weights
+        return self.weights * self.frequency
 
 
 def block(design: Design, batch: Batch, *, drop: bool, screen: bool) -> Block:
@@ -93,27 +116,30 @@ def block(design: Design, batch: Batch, *, drop: bool, screen: bool) -> Block:
     narrow, batch = _narrow(batch, design.inputs), derived(design, batch)
     parts, weights = cut(batch.numbers, len(design.predictors) + len(design.targets))
     screen = screen or not design.direct or not all(((w > 0) & (w < np.inf)).all() for w in weights)
+    screen = screen or any(keys.missing is not None for keys in batch.keys)
     used, missing = complete(design, batch, drop=drop) if screen else (None, {})
     columns = dict(zip(design.weight_columns, weights, strict=True))
     check_weights(design, columns, batch)
 
-    rows, dropped, labels = batch.rows, 0, batch.labels
+    precision, frequency = (columns.get(name or "") for name in (design.weights, design.frequency))
+    rows, dropped = (
+        Block(batch.rows, parts, precision, frequency, batch.labels, Tally(), batch.keys),
+        0,
+    )
     if used is not None:
-        dropped = rows - int(np.count_nonzero(used))
+        dropped = batch.rows - int(np.count_nonzero(used))
+        if dropped and design.by:
+            absent = [batch.keys[at].missing for at in design.by]
+            lost = ~np.any([used, *(own for own in absent if own is not None)], axis=0)
+            rows = rows._replace(lost=[batch.keys[at][lost] for at in design.by])
         for weight in weights:
             used &= weight > 0
-        if not used.all():
-            kept = np.flatnonzero(used)
-            rows, parts = len(kept), [taken(part, kept) for part in parts]
-            columns = {name: weight[kept] for name, weight in columns.items()}
-            labels = [own[kept] for own in labels]
-    frequency = columns.get(design.frequency) if design.frequency is not None else None
-    n = rows if frequency is None else int(frequency.sum())
-    factors = zip(design.factors, labels, strict=True)
+        rows = rows if used.all() else rows.at(np.flatnonzero(used))
+    n = rows.rows if rows.frequency is None else int(rows.frequency.sum())
+    factors = zip(design.factors, rows.labels, strict=True)
     orders = {factor.name: own.levels for factor, own in factors if own.ordered}
-    tally = Tally(n, dropped, batch.rows - dropped - rows, missing, *narrow, orders)
-    precision = columns.get(design.weights) if design.weights is not None else None
-    return Block(rows, parts, precision, frequency, labels, tally)
+    tally = Tally(n, dropped, batch.rows - dropped - rows.rows, missing, *narrow, orders)
+    return rows._replace(tally=tally)
 
 
 def cut(parts: Sequence[Array], count: int) -> tuple[list[Array], list[Floats]]:
@@ -151,8 +177,9 @@ def complete(design: Design, batch: Batch, *, drop: bool) -> tuple[Mask, dict[st
         used &= finite.all(axis=0)
         lacking = (batch.rows - np.count_nonzero(column) for column in finite)
         missing |= {name: int(count) for name, count in zip(own, lacking, strict=True) if count}
-    for factor, labels in zip(design.factors, batch.labels, strict=True):
-        if (absent := labels.codes < 0).any():
+    gaps = [*(labels.codes < 0 for labels in batch.labels), *(keys.missing for keys in batch.keys)]
+    for factor, absent in zip(design.factors + design.keys, gaps, strict=True):
+        if absent is not None and absent.any():
             if not drop:
                 raise _no_value(f"{batch.place(int(absent.argmax()))}: column {factor.name!r}")
             used &= ~absent

@@ -11,6 +11,7 @@ from streamfit.design.syntax import columns
 from streamfit.design.terms import Design
 from streamfit.errors import DataError
 from streamfit.sources.base import Batch
+from streamfit.sources.keys import Keys
 from streamfit.sources.labels import Labels
 
 _FEW_LEVELS, _FEW_WORDS = 20, 3
@@ -20,7 +21,7 @@ _NUMERAL = re.compile(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?")
 def derived(design: Design, batch: Batch) -> Batch:
     """The rows that `where` selects, with `design.dense` as numbers and the factors as labels."""
     if design.direct:
-        return batch
+        return batch._replace(keys=_keys(design, batch, None)) if design.keys else batch
     if design.where is not None:
         evaluator = _evaluator(design, batch)
         verdict = evaluator.number(design.where)
@@ -32,11 +33,25 @@ def derived(design: Design, batch: Batch) -> Batch:
     labels = [
         own.by_value() if f.by_value else own for f, own in zip(design.factors, labels, strict=True)
     ]
+    keys = _keys(design, batch, evaluator)
     evaluator.check(lambda: _counting(design, batch), batch.place)
     for factor, own in zip(design.factors, labels, strict=True) if design.targets else ():
         if factor.tree == ("labels", factor.name):
             _check_strays(factor.name, own, batch)
-    return batch._replace(numbers=numbers, labels=labels)
+    return batch._replace(numbers=numbers, labels=labels, keys=keys)
+
+
+def _keys(design: Design, batch: Batch, evaluator: Evaluator | None) -> list[Keys]:
+    read = iter(batch.keys)
+    found = (
+        Keys.of_numbers(evaluator.number(key.tree))
+        if evaluator and key.tree[0] != "keys"
+        else next(read)
+        for key in design.keys
+    )
+    return [
+        own.by_value() if key.by_value else own for key, own in zip(design.keys, found, strict=True)
+    ]
 
 
 def _check_strays(name: str, labels: Labels, batch: Batch) -> None:
@@ -60,7 +75,7 @@ def _evaluator(design: Design, batch: Batch) -> Evaluator:
 
 def _counting(design: Design, batch: Batch) -> Mask:
     """The rows that no missing input or zero weight rules out in any case."""
-    trees = [v.tree for v in design.dense] + [f.tree for f in design.factors]
+    trees = [v.tree for v in design.dense] + [f.tree for f in design.factors + design.keys]
     # A column that a term tests for null may be missing in a row that counts.
     needed = {name for tree in trees if not any(columns(tree, ("null",))) for name in columns(tree)}
     counting = np.ones(batch.rows, bool)
@@ -69,4 +84,6 @@ def _counting(design: Design, batch: Batch) -> Mask:
             counting &= ~np.isnan(row) & ((row != 0) | (name not in design.weight_columns))
     for name, labels in zip(design.label_inputs, batch.labels, strict=True):
         counting &= (labels.codes >= 0) | (name not in needed)
+    for keys in batch.keys:
+        counting &= True if keys.missing is None else ~keys.missing
     return counting

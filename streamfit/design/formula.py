@@ -9,10 +9,11 @@ import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from streamfit.design.binding import Binder
+from streamfit.design.sections import sections, wrong
 from streamfit.design.syntax import Expression, Tree, columns, function_name, leaf
 from streamfit.design.terms import Factor, Numeric, Product, quoted
 from streamfit.errors import UsageError
@@ -24,25 +25,42 @@ _MOST_DEGREE = 50
 _SPLINE = ("x", "df", "knots", "degree", "include_intercept", "lower_bound", "upper_bound")
 
 
+Side = list[str | Expression]  # operators, with an `Expression` for each factor
+
+
 class Formula(NamedTuple):
-    """Checked text. The right side is operators, with an `Expression` for each factor."""
+    """Checked text."""
 
     text: str
     targets: list[Expression]
-    right: list[str | Expression]
+    right: Side  # the exogenous terms
+    endogenous: Side
+    instruments: Side
+    effects: list[list[Expression]]
 
-    def columns(self) -> list[str]:
-        factors = [f for f in [*self.targets, *self.right] if isinstance(f, Expression)]
+    def columns(self, *, right: bool = True) -> list[str]:
+        items = chain(
+            self.targets, self.right * right, self.endogenous, self.instruments, *self.effects
+        )
+        factors = [item for item in items if isinstance(item, Expression)]
         return [name for f in factors for name in columns(f.tree(_argument(f)))]
 
 
 def parse(text: str) -> Formula:
+    rest, endogenous, instruments, effects = sections(text)
+    sides = [_sides(text, f"y ~ {side}")[1] if side else [] for side in (endogenous, instruments)]
+    return Formula(text, *_sides(text, rest), sides[0], sides[1], effects)
+
+
+def _sides(whole: str, text: str) -> tuple[list[Expression], Side]:
     left, _, right = text.partition("~")
-    if (targets := _summands(left)) and (terms := _summands(right)):
-        joined: list[str | Expression] = ["+"] * (2 * len(terms) - 1)
+    if (targets := _summands(left)) and right.strip() == "1":
+        return targets, ["1"]
+    if targets and (terms := _summands(right)):
+        joined: Side = ["+"] * (2 * len(terms) - 1)
         joined[::2] = terms
-        return Formula(text, targets, joined)
-    return _tokenized(text)
+        return targets, joined
+    return _tokenized(whole, text)
 
 
 def _summands(text: str) -> list[Expression]:
@@ -58,14 +76,14 @@ def _summands(text: str) -> list[Expression]:
     return [Expression(whole.name(node)) for node in nodes] if plain else []
 
 
-def _tokenized(text: str) -> Formula:
+def _tokenized(text: str, part: str) -> tuple[list[Expression], Side]:
     from formulaic.errors import FormulaicError
     from formulaic.parser.algos.tokenize import tokenize
 
     try:
-        tokens = [(t.token, t.kind.value if t.kind else "") for t in tokenize(text)]
+        tokens = [(t.token, t.kind.value if t.kind else "") for t in tokenize(part)]
     except FormulaicError as error:
-        raise _wrong(text, str(error).splitlines()[0]) from None
+        raise wrong(text, str(error).splitlines()[0]) from None
     items: list[str | Expression] = []
     for token, kind in tokens:
         if kind == "python":
@@ -77,25 +95,26 @@ def _tokenized(text: str) -> Formula:
         elif re.fullmatch(r"[().]|[0-9]{1,3}", token):
             items.append(token)
         else:
-            raise _wrong(text, f"{token!r} is not allowed here. Put arithmetic inside I(...)")
+            raise wrong(text, f"{token!r} is not allowed here. Put arithmetic inside I(...)")
     if items.count("~") != 1:
-        raise _wrong(text, "It needs one ~, as in 'price ~ area + age'")
+        raise wrong(text, "It needs one ~, as in 'price ~ area + age'")
     left, right = items[: items.index("~")], items[items.index("~") + 1 :]
     targets = [item for item in left[::2] if isinstance(item, Expression)]
     if len(left) != 2 * len(targets) - 1 or set(left[1::2]) - {"+"} or not right:
-        raise _wrong(text, "It needs targets joined by + before the ~, and terms after it")
+        raise wrong(text, "It needs targets joined by + before the ~, and terms after it")
     for base, power in pairwise(right):
         if power in ("**", "^") and isinstance(base, Expression):
-            raise _wrong(text, f"A power of one factor is that factor. Write I({base.text}**2)")
-    return Formula(text, targets, right)
+            raise wrong(text, f"A power of one factor is that factor. Write I({base.text}**2)")
+    return targets, right
 
 
 def expand(
-    formula: Formula, binder: Binder, others: Sequence[str], no_intercept: bool
+    formula: Formula, side: Side, binder: Binder, others: Sequence[str], no_intercept: bool
 ) -> tuple[bool, list[Product]]:
     """Whether there is an intercept, and the other terms. `others` is what a dot stands for."""
     factors: dict[str, list[Numeric] | Factor] = {}
     placeholders: dict[Any, str] = {}
+    variables: dict[str, str] = {}
 
     def placeholder(item: str | Expression) -> str:
         if item == ".":
@@ -103,15 +122,19 @@ def expand(
         if isinstance(item, str):
             return item
         name = placeholders.setdefault(item.name(), f"v{len(placeholders)}")
-        factors[name] = _factor(item, binder)
+        factors[name] = factor = _factor(item, binder)
+        plain = isinstance(item.node, ast.Name)
+        variables[name] = (
+            factor.name if isinstance(factor, Factor) else item.tree()[1] if plain else item.name()
+        )
         return name
 
-    text = " ".join(map(placeholder, formula.right))
-    if re.fullmatch(r"v\d+( \+ v\d+)*", text) and not no_intercept:
-        return True, [[(factor, True)] for factor in factors.values()]
+    text = " ".join(map(placeholder, side))
+    if re.fullmatch(r"(1|v\d+)( \+ v\d+)*", text) and not no_intercept:
+        return True, [Product([(own, True)], (variables[name],)) for name, own in factors.items()]
     if not _most_terms(iter(text.replace("(", "( ").replace(")", " )").split())) <= MOST_TERMS:
         limits = f"{MOST_TERMS:,} terms or of brackets {MOST_NESTING} deep"
-        raise _wrong(formula.text, f"It could pass the limit of {limits}. Write it out in part")
+        raise wrong(formula.text, f"It could pass the limit of {limits}. Write it out in part")
 
     import formulaic
     import pandas as pd
@@ -125,12 +148,19 @@ def expand(
             terms = formulaic.Formula(text + " - 1" * no_intercept)
             structure = terms.get_model_matrix(frame, context={}).model_spec.structure
     except (formulaic.errors.FormulaicError, ValueError, TypeError, RecursionError):
-        raise _wrong(formula.text, "Its operators and brackets do not fit together") from None
+        raise wrong(formula.text, "Its operators and brackets do not fit together") from None
     scoped = [term for entry in structure for term in entry.scoped_terms]
     if any(term.scale != 1 for term in scoped):
-        raise _wrong(formula.text, "A number cannot multiply a term. Write I(2 * x)")
-    products = [[(factors[f.factor.expr], f.reduced) for f in term.factors] for term in scoped]
-    return [] in products, [product for product in products if product]
+        raise wrong(formula.text, "A number cannot multiply a term. Write I(2 * x)")
+    products = [
+        Product(
+            [(factors[f.factor.expr], f.reduced) for f in term.factors],
+            tuple(variables[f.expr] for f in entry.term.factors if f.expr in variables),
+        )
+        for entry in structure
+        for term in entry.scoped_terms
+    ]
+    return not all(own.factors for own in products), [own for own in products if own.factors]
 
 
 def _most_terms(tokens: Iterator[str], depth: int = 0) -> float:
@@ -152,10 +182,6 @@ def _most_terms(tokens: Iterator[str], depth: int = 0) -> float:
     return total + running if depth <= MOST_NESTING else math.inf
 
 
-def _wrong(text: str, reason: str) -> UsageError:
-    return UsageError(f"The formula {text[:80]!r} cannot be read. {reason.rstrip('.')}.")
-
-
 def _argument(factor: Expression) -> ast.expr:
     """The expression inside C(), poly() or bs(); otherwise the whole factor."""
     node = factor.node
@@ -173,6 +199,17 @@ def column_factor(name: str, binder: Binder) -> list[Numeric] | Factor:
     if column.is_text:
         return Factor(name, ("labels", name), None, by_value=False)
     return [Numeric(name, ("column", name))]
+
+
+def key(item: Expression | str, binder: Binder) -> Factor:
+    """A column, or an expression, whose values are identifiers."""
+    tree = ("column", item) if isinstance(item, str) else item.tree(_argument(item))
+    if isinstance(item, Expression) and tree[0] != "column":
+        return Factor(item.name(), binder.number(tree, item), None, by_value=True)
+    column = binder.schema[tree[1]]
+    if column.length:
+        raise UsageError(f"{tree[1]!r} is a list column, so it cannot name groups. Choose another.")
+    return Factor(tree[1], ("keys", tree[1]), None, by_value=not column.is_text)
 
 
 def _factor(factor: Expression, binder: Binder) -> list[Numeric] | Factor:

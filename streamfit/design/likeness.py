@@ -1,5 +1,6 @@
 """Whether two designs mean the same, whatever the order and spelling of their columns."""
 
+from itertools import zip_longest
 from typing import Any
 
 from streamfit.design.syntax import Tree
@@ -9,7 +10,7 @@ from streamfit.sources.base import folded
 
 def meaning(tree: Tree | None) -> Any:
     match tree:
-        case ("column" | "labels" as kind, name):
+        case ("column" | "labels" | "keys" as kind, name):
             return kind, folded(name)
         case ("*" | "and" as operation, *operands):
             return operation, *sorted(map(meaning, operands), key=repr)
@@ -36,16 +37,21 @@ def difference(one: Design, other: Design) -> str | None:
 def _aspects(design: Design) -> dict[str, Any]:
     dense = dense_meanings(design)
     factors = [(factor_meaning(factor), factor.reference) for factor in design.factors]
+    keys = list(map(factor_meaning, design.keys))
+    roles = [0] * (len(design.groups) - design.endogenous) + [1] * design.endogenous
     terms = {
         (
+            role,
             dense[g.dense],
             frozenset(zip(map(factors.__getitem__, g.factors), g.reduced, strict=True)),
         )
-        for g in design.groups
+        for g, role in zip_longest(design.all_groups, roles)
     }
     return {
         "targets": set(dense[1 + len(design.predictors) :]),
         "terms, or in their columns' types": (design.intercept, terms),
         "weights": [name and folded(name) for name in (design.weights, design.frequency)],
+        "absorbed effects": {frozenset(keys[at] for at in e.keys) for e in design.effects},
+        "groups": [keys[at] for at in design.by],
         "--where": meaning(design.where),
     }

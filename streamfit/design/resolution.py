@@ -1,15 +1,25 @@
 """The design, settled from the options and the data's schema."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import product
+from itertools import chain, product
 
 from streamfit.design import formula
 from streamfit.design.binding import Binder
 from streamfit.design.syntax import Expression, columns
-from streamfit.design.terms import INTERCEPT, Design, Factor, Group, Numeric, Product, quoted
+from streamfit.design.terms import (
+    INTERCEPT,
+    Design,
+    Factor,
+    Group,
+    Grouping,
+    Numeric,
+    Product,
+    quoted,
+)
 from streamfit.errors import DataError, UsageError
 from streamfit.options import ModelOptions
 from streamfit.sources.base import Kind, Schema, is_index
@@ -21,16 +31,23 @@ def named_columns(options: ModelOptions) -> list[str]:
         raise UsageError("Give the model either as a formula or with -y and -x, not both.")
     mentioned = [] if options.formula is None else formula.parse(options.formula).columns()
     conditions = [name for text in options.where for name in columns(Expression(text).tree())]
-    return [*options.y, *options.x, *mentioned, *_weight_columns(options), *conditions]
+    return [*options.y, *options.x, *mentioned, *_other_roles(options), *conditions]
 
 
-def _weight_columns(options: ModelOptions) -> list[str]:
-    return [name for name in (options.weights, options.frequency) if name is not None]
+def _other_roles(options: ModelOptions, schema: Container[str] = ()) -> list[str]:
+    weights = [name for name in (options.weights, options.frequency) if name is not None]
+    return [*weights, *options.by, *(n for text in options.cluster for n in _crossed(text, schema))]
+
+
+def _crossed(text: str, schema: Container[str]) -> list[str]:
+    """A column; or, if none has that name, the columns of an interaction a^b."""
+    return [text] if text in schema else [name.strip() for name in re.split("[:^]", text)]
 
 
 def resolve(options: ModelOptions, schema: Schema) -> Design:
     binder = Binder(schema, options.timezone)
     left_out: dict[str, str] = {}
+    endogenous, instruments, effects = list[Product](), list[Product](), list[list[Factor]]()
     if options.formula is None:
         names = options.y or schema.targets
         if not names:
@@ -39,23 +56,39 @@ def resolve(options: ModelOptions, schema: Schema) -> Design:
             raise UsageError(f"{twice!r} is named twice among -y and -x. Name each column once.")
         targets = [Numeric(name, ("column", name)) for name in names]
         chosen = options.x or _others(
-            schema, [*names, *_weight_columns(options)], _NUMERIC, left_out
+            schema, [*names, *_other_roles(options, schema)], _NUMERIC, left_out
         )
         intercept, products = not options.no_intercept, _main_effects(chosen, binder, options)
         right_side = (" + ".join(map(quoted, chosen)) or "1") + " - 1" * options.no_intercept
     else:
         parsed = formula.parse(options.formula)
         targets = [_target(expression, binder) for expression in parsed.targets]
-        named = [*(name for t in targets for name in columns(t.tree)), *_weight_columns(options)]
+        named = [*parsed.columns(right=False), *_other_roles(options, schema)]
         others = (
             _others(schema, named, (*_NUMERIC, Kind.TEXT), left_out) if "." in parsed.right else []
         )
-        intercept, products = formula.expand(parsed, binder, others, options.no_intercept)
-        right_side = options.formula.partition("~")[2].strip() + " - 1" * options.no_intercept
-    if not products and not intercept:
+        no_intercept = options.no_intercept and not parsed.effects
+        intercept, products = formula.expand(parsed, parsed.right, binder, others, no_intercept)
+        endogenous, instruments = _instrumented(parsed, binder, others, no_intercept, products)
+        effects = [[formula.key(key, binder) for key in effect] for effect in parsed.effects]
+        if (
+            effects and not intercept
+        ):  # the effects stand in for it, so each factor keeps a reference
+            products = formula.expand(parsed, [*parsed.right, "+", "1"], binder, others, False)[1]
+        intercept &= not effects
+        right_side = options.formula.partition("~")[2].strip() + " - 1" * no_intercept
+    if not (products or intercept or endogenous or effects):
         raise DataError(f"The model has no term to fit on {schema.where}. Name one with -x.")
 
-    predictors, factors, groups = _grouped(products)
+    predictors, factors, (exogenous, instrumented, excluded) = _grouped(
+        products, endogenous, instruments
+    )
+    groups = exogenous + instrumented
+    clusters = [
+        [formula.key(n, binder) for n in _crossed(text, schema)] for text in options.cluster
+    ]
+    by = [formula.key(name, binder) for name in options.by]
+    keys = tuple(dict.fromkeys(chain(*effects, *clusters, by)))
     if twice := _repeated(
         [
             *[INTERCEPT] * intercept,
@@ -70,7 +103,7 @@ def resolve(options: ModelOptions, schema: Schema) -> Design:
         raise UsageError(f"{both[0]!r} is on both sides of the formula. Take it off the right.")
     conditions = [binder.number(e.tree(), e) for e in map(Expression, options.where)]
     mentioned = [
-        *named_columns(options),
+        *(name for name in named_columns(options) if name in schema),
         *(column.name for column in schema.columns if column.length),
     ]
     vectors = {name: schema[name].length for name in mentioned if schema[name].length}
@@ -85,11 +118,19 @@ def resolve(options: ModelOptions, schema: Schema) -> Design:
         frequency=options.frequency,
         where=("and", *conditions) if conditions else None,
         vectors=tuple(vectors.items()),
+        endogenous=len(instrumented),
+        instruments=excluded,
+        keys=keys,
+        effects=_groupings(effects, keys),
+        clusters=_groupings(clusters, keys),
+        by=tuple(dict.fromkeys(map(keys.index, by))),
         right_side=right_side,
         left_out=left_out,
         offered=tuple(column.name for column in schema.columns if closed),
     )
-    read = sorted(set(map(schema.position, design.number_columns + design.label_inputs)))
+    read = sorted(
+        set(map(schema.position, design.number_columns + design.label_inputs + design.key_inputs))
+    )
     return replace(design, columns=tuple(schema.columns[at] for at in read))
 
 
@@ -123,7 +164,7 @@ def _main_effects(names: Sequence[str], binder: Binder, options: ModelOptions) -
     """Without an intercept, the first categorical keeps all its levels."""
     factors = [formula.column_factor(name, binder) for name in names]
     full = next((f for f in factors if options.no_intercept and isinstance(f, Factor)), None)
-    return [[(factor, factor is not full)] for factor in factors]
+    return [Product([(f, f is not full)], (name,)) for f, name in zip(factors, names, strict=True)]
 
 
 def _target(expression: Expression, binder: Binder) -> Numeric:
@@ -133,25 +174,68 @@ def _target(expression: Expression, binder: Binder) -> Numeric:
     return Numeric(expression.name(), binder.number(tree, expression))
 
 
+def _instrumented(
+    parsed: formula.Formula,
+    binder: Binder,
+    others: Sequence[str],
+    no_intercept: bool,
+    exogenous: Sequence[Product],
+) -> tuple[list[Product], list[Product]]:
+    """The endogenous terms and the instruments, each coded beside the exogenous terms."""
+    if not parsed.endogenous:
+        return [], []
+    sides = (
+        formula.expand(parsed, [*parsed.right, "+", *side], binder, others, no_intercept)[1]
+        for side in (parsed.endogenous, parsed.instruments)
+    )
+    known = {frozenset(own.variables) for own in exogenous}
+    endogenous, instruments = (
+        [p for p in side if frozenset(p.variables) not in known] for side in sides
+    )
+    stated = formula.expand(parsed, parsed.endogenous, binder, others, False)[1]
+    known |= {frozenset(own.variables) for own in instruments}
+    if twice := [own.variables for own in stated if frozenset(own.variables) in known]:
+        raise UsageError(
+            f"{':'.join(twice[0])!r} is endogenous, so it cannot also be a term or an instrument. "
+            "Name it only before the ~ in the brackets."
+        )
+    if not (endogenous and instruments):
+        raise UsageError(
+            "The brackets need an endogenous term, and an instrument that is not one of the terms."
+        )
+    return endogenous, instruments
+
+
+def _groupings(crossed: Sequence[Sequence[Factor]], keys: Sequence[Factor]) -> tuple[Grouping, ...]:
+    found: dict[frozenset[Factor], Grouping] = {}
+    for own in map(dict.fromkeys, crossed):
+        name = ":".join(key.name for key in own)
+        found.setdefault(frozenset(own), Grouping(name, tuple(map(keys.index, own))))
+    return tuple(found.values())
+
+
 def _grouped(
-    products: Sequence[Product],
-) -> tuple[tuple[Numeric, ...], tuple[Factor, ...], tuple[Group, ...]]:
-    """The distinct dense columns and factors, and the terms in terms of them."""
+    *sections: Sequence[Product],
+) -> tuple[tuple[Numeric, ...], tuple[Factor, ...], list[tuple[Group, ...]]]:
+    """The distinct dense columns and factors, and each section's terms in terms of them."""
     dense: dict[Numeric, int] = {}
     factors: dict[Factor, int] = {}
-    groups = []
-    for term in products:
-        coded = [(factor, reduced) for factor, reduced in term if isinstance(factor, Factor)]
+
+    def groups(term: Product) -> Iterator[Group]:
+        coded = [(f, reduced) for f, reduced in term.factors if isinstance(f, Factor)]
         indices = tuple(factors.setdefault(factor, len(factors)) for factor, _ in coded)
         choices: list[Sequence[Numeric | int]] = [
-            [indices.index(factors[f])] if isinstance(f, Factor) else f for f, _ in reversed(term)
+            [indices.index(factors[f])] if isinstance(f, Factor) else f
+            for f, _ in reversed(term.factors)
         ]
         for backwards in product(*choices):
             numbers = [part for part in reversed(backwards) if isinstance(part, Numeric)]
             column = dense.setdefault(reduce(_times, numbers), len(dense) + 1) if numbers else 0
             label = tuple(p.name if isinstance(p, Numeric) else p for p in reversed(backwards))
-            groups.append(Group(column, indices, tuple(reduced for _, reduced in coded), label))
-    return tuple(dense), tuple(factors), tuple(groups)
+            yield Group(column, indices, tuple(cut for _, cut in coded), label, term.variables)
+
+    found = [tuple(chain.from_iterable(map(groups, section))) for section in sections]
+    return tuple(dense), tuple(factors), found
 
 
 def _times(first: Numeric, second: Numeric) -> Numeric:

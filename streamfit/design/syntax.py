@@ -50,7 +50,7 @@ _ROW_WISE = {
     ),
     **dict.fromkeys(("cr", "cs", "cc", "ns"), "Write bs(x, knots=[...], lower_bound=..., ...)"),
 }
-_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _STAND_IN = re.compile(r"_q_([0-9a-f]*)_q_")
 
 
@@ -61,7 +61,7 @@ class Expression:
         self.text = text
         if len(text) > MOST_CHARACTERS:
             self.refuse(f"it is longer than the limit of {MOST_CHARACTERS:,} characters")
-        plain = _QUOTED.sub(lambda m: m[1] or f"_q_{m[2].encode(errors='replace').hex()}_q_", text)
+        plain = QUOTED.sub(lambda m: m[1] or f"_q_{m[2].encode(errors='replace').hex()}_q_", text)
         try:
             self.node = ast.parse(plain.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -163,7 +163,7 @@ def _dotted(node: ast.expr) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def columns(tree: Tree, leaves: tuple[str, ...] = ("column", "labels")) -> Iterator[str]:
+def columns(tree: Tree, leaves: tuple[str, ...] = ("column", "labels", "keys")) -> Iterator[str]:
     """The names at a tree's leaves."""
     if tree[0] in leaves:
         yield tree[1]

@@ -7,13 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress, product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
+import numpy as np
+
+from streamfit.arithmetic import Array
 from streamfit.design.syntax import Tree
 from streamfit.design.syntax import columns as columns_in
 from streamfit.errors import DataError, suggestion
 from streamfit.sources.base import Column
-from streamfit.sources.labels import level_order
+from streamfit.sources.labels import level_order, positions
 
 INTERCEPT = "Intercept"
 
@@ -32,8 +35,16 @@ class Factor(NamedTuple):
     by_value: bool  # whether its levels sort as numbers
 
 
-# The factors of one term, each with whether its reference level is left out.
-Product: TypeAlias = list[tuple[list[Numeric] | Factor, bool]]
+class Product(NamedTuple):
+    factors: list[tuple[list[Numeric] | Factor, bool]]  # each with whether it has a reference level
+    variables: tuple[str, ...]  # of the formula's term that it is, or is a part of
+
+
+class Grouping(NamedTuple):
+    """An absorbed effect or a kind of cluster: the combinations of some of a design's keys."""
+
+    name: str
+    keys: tuple[int, ...]
 
 
 class Group(NamedTuple):
@@ -43,6 +54,7 @@ class Group(NamedTuple):
     factors: tuple[int, ...]
     reduced: tuple[bool, ...]
     label: tuple[str | int, ...]  # the parts of a term's name; a number stands for factors[number]
+    variables: tuple[str, ...] = ()  # of the formula's term
 
 
 @dataclass(frozen=True)
@@ -57,6 +69,12 @@ class Design:
     where: Tree | None = None
     vectors: tuple[tuple[str, int], ...] = ()  # list columns, and their lengths
     levels: tuple[tuple[str, ...], ...] = ()  # of each factor, in order; known after the pass
+    endogenous: int = 0  # how many of the groups, from the end
+    instruments: tuple[Group, ...] = ()  # their predictors and factors come after all the others
+    keys: tuple[Factor, ...] = ()
+    effects: tuple[Grouping, ...] = ()
+    clusters: tuple[Grouping, ...] = ()
+    by: tuple[int, ...] = ()  # among the keys
     right_side: str = field(default="", compare=False)
     left_out: dict[str, str] = field(default_factory=dict, compare=False)  # column: reason
     columns: tuple[Column, ...] = field(default=(), compare=False)  # those read, as first stored
@@ -64,13 +82,20 @@ class Design:
 
     @cached_property
     def terms(self) -> tuple[str, ...]:
-        names = (name for group in self.groups for name in self._names(group))
-        return (INTERCEPT,) * self.intercept + tuple(names)
+        return (INTERCEPT,) * self.intercept + self.names(self.groups)
+
+    def names(self, groups: Sequence[Group]) -> tuple[str, ...]:
+        return tuple(name for group in groups for name in self._names(group))
+
+    @property
+    def all_groups(self) -> tuple[Group, ...]:
+        return self.groups + self.instruments
 
     @property
     def centred(self) -> bool:
         """Whether the terms span a constant: an intercept, or every level of some factors."""
-        return self.intercept or any(not (g.dense or any(g.reduced)) for g in self.groups)
+        whole = any(not (g.dense or any(g.reduced)) for g in self.groups)
+        return self.intercept or whole or bool(self.effects)
 
     @cached_property
     def weight_columns(self) -> tuple[str, ...]:
@@ -90,6 +115,7 @@ class Design:
     def direct(self) -> bool:
         """Whether the block is just the columns as they are read."""
         plain = all(column.tree[0] == "column" for column in self.dense)
+        plain &= all(key.tree[0] == "keys" for key in self.keys)
         return plain and not self.factors and self.where is None
 
     @cached_property
@@ -104,6 +130,10 @@ class Design:
         return self._leaves("labels")
 
     @cached_property
+    def key_inputs(self) -> tuple[str, ...]:
+        return tuple(key.tree[1] for key in self.keys if key.tree[0] == "keys")
+
+    @cached_property
     def number_columns(self) -> tuple[str, ...]:
         """The inputs, with a list column named once."""
         later = {f"{name}[{at}]" for name, length in self.vectors for at in range(1, length)}
@@ -113,7 +143,7 @@ class Design:
     def _leaves(self, kind: str) -> tuple[str, ...]:
         trees = [
             *(v.tree for v in self.dense),
-            *(f.tree for f in self.factors),
+            *(f.tree for f in self.factors + self.keys),
             self.where or ("",),
         ]
         return tuple(dict.fromkeys(name for tree in trees for name in columns_in(tree, (kind,))))
@@ -124,17 +154,32 @@ class Design:
 
     def term_count(self, level_counts: Sequence[int]) -> int:
         """Counting the reference levels too."""
-        return sum(math.prod(level_counts[at] for at in group.factors) for group in self.groups)
+        return sum(math.prod(level_counts[at] for at in group.factors) for group in self.all_groups)
 
     def count_terms(self) -> int:
         """len(terms), without making their names."""
-        sizes = (
+        return self.intercept + sum(self.sizes(self.groups))
+
+    def sizes(self, groups: Sequence[Group]) -> list[int]:
+        """How many terms each has."""
+        return [
             math.prod(
                 len(self.levels[at]) - cut for at, cut in zip(g.factors, g.reduced, strict=True)
             )
-            for g in self.groups
-        )
-        return self.intercept + sum(sizes)
+            for g in groups
+        ]
+
+    def dense_columns(self) -> Array:
+        """For each of (1, terms, instruments, targets), its place in (1, predictors, targets)."""
+        groups, first = self.all_groups, 1 + len(self.predictors)
+        terms = np.repeat(np.array([group.dense for group in groups], int), self.sizes(groups))
+        return np.concatenate([[0], terms, first + np.arange(len(self.targets))])
+
+    def cell_levels(self, group: Group, among: Sequence[Sequence[str]]) -> dict[int, Array]:
+        """For each of the group's factors, the level of each of its terms, as a place in `among`."""
+        coded = zip(group.factors, self.coded_levels(group), strict=True)
+        grids = np.meshgrid(*(positions(levels, among[at]) for at, levels in coded), indexing="ij")
+        return {at: grid.ravel("F") for at, grid in zip(group.factors, grids, strict=True)}
 
     @property
     def reduced_factors(self) -> list[int]:

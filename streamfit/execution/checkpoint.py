@@ -94,10 +94,14 @@ class Checkpoint:
 
     def write(self) -> None:
         """A failure leaves the last checkpoint as it was, and does not stop the run."""
-        if (position := self._unwritten) is None:
+        try:
+            position = self._unwritten and self._unwritten()
+        except DataError:  # the cluster is lost, which the pass itself reports
+            return
+        if position is None:
             return
         try:
-            archive.write(self._path, list(position()))
+            archive.write(self._path, list(position))
             self._unwritten = None
         except DataError as error:
             if not self._failed:

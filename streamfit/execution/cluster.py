@@ -2,9 +2,11 @@
 
 import logging
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from types import ModuleType
 from typing import Any
@@ -14,7 +16,7 @@ import distributed
 
 from streamfit import __version__
 from streamfit.errors import DataError, StreamfitError, UsageError
-from streamfit.execution.memory import cores
+from streamfit.memory import cores
 from streamfit.options import RunOptions
 
 _CONNECT_SECONDS = 5
@@ -119,9 +121,23 @@ def connected(options: RunOptions) -> Iterator[Cluster]:
 
 
 def _client(target: Any) -> Any:
+    if isinstance(target, str) and "@" in target:
+        raise UsageError("A scheduler's address takes no user or password. Use TLS for that.")
+    connecting: Future[Any] = Future()
+
+    def connect() -> None:
+        try:
+            connecting.set_result(
+                distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+            )
+        except Exception as error:
+            connecting.set_exception(error)
+
     try:
         with warnings.catch_warnings(action="ignore"):
-            return distributed.Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+            # dask waits for ever on a port that accepts and says nothing, such as its dashboard's.
+            threading.Thread(target=connect, daemon=True).start()
+            return connecting.result(_CONNECT_SECONDS + 1)
     except (ValueError, TypeError) as error:
         raise UsageError(
             f"--scheduler {target} cannot be used: {error}. It takes an address such as "
@@ -129,7 +145,7 @@ def _client(target: Any) -> Any:
         ) from None
     except (OSError, RuntimeError, distributed.comm.core.FatalCommClosedError) as error:
         raise DataError(
-            f"No dask scheduler answers at {target} ({str(error).rstrip('.')}). Check the address, "
+            f"No dask scheduler answers at {target} ({str(error).rstrip('.') or 'something else does'}). Check the address, "
             "that it is running, and dask's TLS settings."
         ) from None
 
@@ -142,13 +158,16 @@ def _close(client: Any) -> None:
 @contextmanager
 def _silenced() -> Iterator[None]:
     """dask logs, with tracebacks, the failures that are reported here in one message."""
-    logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL + 1)
+    levels = {
+        own: own.level for own in map(logging.getLogger, ("distributed", "distributed.client"))
+    }
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL + 1)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def _local_cluster(workers: int, threads: int | None) -> Any:

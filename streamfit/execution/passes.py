@@ -6,8 +6,8 @@ from itertools import accumulate, chain
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from streamfit.errors import listed
-from streamfit.execution.memory import Need
 from streamfit.execution.tree import Tree
+from streamfit.memory import Need
 from streamfit.sources.base import Batch, Request, Split
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ def together(reductions: Sequence[Reduction[Any]]) -> Reduction[tuple[Any, ...]]
     """One pass that reads each column once, and gives a tuple of the totals."""
     requests = [reduction.request for reduction in reductions]
     request = _union(requests)
-    picks = [None if own == request else _Pick(own, request) for own in requests]
+    picks = [None if own == request else Pick(own, request) for own in requests]
     whats, shared, each = zip(*(reduction.need for reduction in reductions), strict=True)
     return Reduction(
         partial(_Together, [reduction.start for reduction in reductions], picks),
@@ -76,13 +76,14 @@ def _union(requests: Sequence[Request]) -> Request:
         only=frozenset(names("only")) or None,
         dates=frozenset(names("dates")),
         labels=names("labels"),
+        keys=names("keys"),
         lengths=names("lengths"),
         observed=True,
         where=conditions[0] if len(conditions) == 1 else ("or", *conditions),
     )
 
 
-class _Pick:
+class Pick:
     """Takes one request's columns out of the batches of a wider one."""
 
     def __init__(self, own: Request, wider: Request) -> None:
@@ -91,12 +92,14 @@ class _Pick:
         places = {name: range(end - width, end) for name, end, width in spans}
         self._numbers = [at for name in own.numbers for at in places[name]]
         self._labels = list(map(wider.labels.index, own.labels))
+        self._keys = list(map(wider.keys.index, own.keys))
 
     def __call__(self, batch: Batch) -> Batch:
         columns = list(batch.columns())
         return batch._replace(
             numbers=[columns[at][None] for at in self._numbers],
             labels=[batch.labels[at] for at in self._labels],
+            keys=[batch.keys[at] for at in self._keys],
         )
 
 
@@ -104,7 +107,7 @@ class _Together:
     def __init__(
         self,
         starts: Sequence[Callable[[int], Accumulator[Any]]],
-        picks: Sequence[_Pick | None],
+        picks: Sequence[Pick | None],
         seed: int,
     ) -> None:
         self._accumulators, self._picks = [start(seed) for start in starts], picks

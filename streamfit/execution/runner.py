@@ -14,10 +14,10 @@ from streamfit.arithmetic import blas
 from streamfit.arithmetic.scratch import keep_freed_memory
 from streamfit.errors import DataError, UsageError, hidden
 from streamfit.execution import threads
-from streamfit.execution.memory import Need, affordable_threads
 from streamfit.execution.passes import Reduction, Work, mapped
 from streamfit.execution.progress import Progress
 from streamfit.execution.tree import Position, Tree
+from streamfit.memory import Need, affordable_threads
 from streamfit.options import RunOptions
 from streamfit.sources.base import Batch, Portion, Request, Source, Split
 
@@ -42,7 +42,17 @@ class Runner(ExitStack):
 
     def distributes(self, source: Source) -> bool:
         """Whether the work on this source is done by dask."""
-        return source.lazy or bool(self.on_cluster and source.files and source.repeatable)
+        return source.lazy or (self.on_cluster and _is_files(source))
+
+    def kept_for_later(self, source: Source, *, alone: bool) -> Any:
+        """The source, in a form that suits several passes. `alone` says that all read the same."""
+        from streamfit.execution import spool
+
+        text = source.schema.dialect.get("format") == "text"
+        worthwhile = text and alone and not self.distributes(source) and spool.has_room(source)
+        if source.repeatable and not worthwhile:
+            return source
+        return self.enter_context(closing(spool.Spooled(source)))
 
     def reduce(self, source: Source, reduction: Reduction[T]) -> T:
         """The merged total of all the splits."""
@@ -146,7 +156,7 @@ class Runner(ExitStack):
         if self.options.checkpoint is None:
             yield Position(), None
             return
-        if not (source.files and source.repeatable):
+        if not _is_files(source):
             raise UsageError(
                 f"--checkpoint needs files, to know that {source.name} is the same when it "
                 "resumes. Leave it out."
@@ -155,6 +165,10 @@ class Runner(ExitStack):
         identity = inputs, source.opener.options, request.batch_rows, reduction.identity
         with self._checkpoints.of(identity, reduction.kind) as checkpoint:
             yield checkpoint.position, checkpoint.offer
+
+
+def _is_files(source: Source) -> bool:
+    return bool(source.files) and source.size is not None
 
 
 @contextmanager

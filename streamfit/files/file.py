@@ -1,6 +1,7 @@
 """One file, wherever it is."""
 
 import os
+import posixpath
 import re
 import stat
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import IO, NamedTuple
 from streamfit.errors import DataError, UsageError, hidden
 
 STDIN = "-"
+_SAME_STORES = {"s3a": "s3", "gcs": "gs"}
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
 
@@ -55,7 +57,10 @@ def located(name: str) -> str:
                 f"{name} holds a password or key. Take it out, and put credentials in the "
                 "environment, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
-        return name
+        scheme, _, rest = name.partition("://")
+        if "/../" in rest or "/./" in rest:  # as a job file's relative paths have
+            rest = posixpath.normpath(rest)
+        return f"{_SAME_STORES.get(scheme, scheme)}://{rest}"
     path = os.path.expanduser(name)
     # Before a .., a symbolic link decides where that leads.
     return os.path.realpath(path) if ".." in path.split(os.sep) else os.path.abspath(path)

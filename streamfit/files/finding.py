@@ -22,8 +22,8 @@ def find(patterns: Sequence[str]) -> tuple[list[File], list[str]]:
         if pattern == STDIN:
             found[STDIN] = File("standard input", STDIN, None)
             continue
-        remote = is_remote(located(pattern))
-        files = (_remote if remote else _local)(pattern, passed)
+        remote = is_remote(place := located(pattern))
+        files = _remote(place, passed) if remote else _local(pattern, passed)
         if not files:
             raise DataError(f"{pattern}: no data files match. Check the path.")
         for file in files:

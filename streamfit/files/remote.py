@@ -146,9 +146,16 @@ def remove(uri: str) -> None:
 
 def check_bucket(uri: str) -> None:
     """Whether the store answers, and knows the bucket. Only a write shows that it allows one."""
+
+    def exists(system: Any, path: str) -> bool:
+        try:
+            return bool(system.info(path))
+        except (FileNotFoundError, PermissionError) as error:
+            return isinstance(error, PermissionError)
+
     bucket = "/".join(uri.split("/")[:3])
-    if uri.startswith(("s3", "gs", "gcs")) and not _asked(bucket, lambda s, path: s.exists(path)):
-        raise UsageError(f"{uri}: {bucket} does not exist or is closed to you. Create it first.")
+    if uri.startswith(("s3:", "gs:")) and not _asked(bucket, exists, "written"):
+        raise UsageError(f"{uri}: the bucket does not exist. Create it first.")
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import IO
 
 from streamfit import shutdown
@@ -53,7 +53,7 @@ def check_place(name: str) -> None:
 def real(name: str) -> str:
     """One spelling for each place."""
     if is_remote(path := located(name)):
-        return path.replace("s3a://", "s3://").replace("gcs://", "gs://").rstrip("/")
+        return path.rstrip("/")
     return os.path.realpath(path)
 
 
@@ -95,6 +95,19 @@ def _renamed(name: str, target: str) -> Iterator[IO[bytes]]:
             os.replace(partial, target)
         finally:
             remove(partial)
+
+
+@contextmanager
+def locked(name: str) -> Iterator[None]:
+    """Take turns with other processes at this file's folder, where the system has such locks."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            folder = os.open(os.path.dirname(real(name)), os.O_RDONLY)
+            stack.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
 
 
 @contextmanager

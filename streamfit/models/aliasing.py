@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamfit.arithmetic import Array, Floats, Mask
-from streamfit.design.terms import INTERCEPT
+from streamfit.design.terms import INTERCEPT, Design
 from streamfit.errors import counted, listed
 from streamfit.models.result import Alias
 
@@ -13,7 +13,12 @@ _MOST_SHOWN = 6
 
 
 def dependencies(
-    terms: Sequence[str], basis: Floats, kept: Mask, tolerance: Floats, exponent: Array
+    terms: Sequence[str] | Array,
+    basis: Floats,
+    kept: Mask,
+    tolerance: Floats,
+    exponent: Array,
+    present: Mask | bool = True,
 ) -> list[Alias]:
     """Each aliased term as a combination of earlier ones, from the rank check's basis.
 
@@ -24,7 +29,7 @@ def dependencies(
     # 1/reach[k, j] is the length of term k's residual on the other kept terms up to j.
     reach = np.sqrt(np.cumsum((basis * kept) ** 2, axis=1))
     found = []
-    for term in np.flatnonzero(~kept).tolist():
+    for term in np.flatnonzero(~kept & present).tolist():
         times = -basis[:term, term] / basis[term, term]
         slack = tolerance[term] + tolerance[:term] @ abs(times)
         shares = abs(times)  # the columns have nearly unit length
@@ -38,9 +43,11 @@ def dependencies(
     return found
 
 
-def explain(aliased: Sequence[Alias], terms: int, rows: int, *, dropped: bool) -> list[str]:
+def explain(
+    aliased: Sequence[Alias], design: Design, rows: int, *, dropped: bool, terms: int | None = None
+) -> list[str]:
     """A clause for each finding. With `dropped`, each also says what was left out."""
-    clauses = []
+    clauses, terms = [], design.count_terms() if terms is None else terms
     if terms > rows == terms - len(aliased):
         names = listed(alias.term for alias in aliased)
         result = f", so {names} {'was' if len(aliased) == 1 else 'were'} left out"
@@ -48,7 +55,10 @@ def explain(aliased: Sequence[Alias], terms: int, rows: int, *, dropped: bool) -
     if terms > rows:
         clauses.append(f"{terms:,} terms but only {counted(rows, 'row')}")
     for term, equals in aliased:
-        if set(equals) <= {INTERCEPT}:
+        if design.effects:
+            plus = f"= {_combination(equals)} + effects" if equals else "is absorbed by the effects"
+            finding, subject = f"{term} {plus}", term if equals else "it"
+        elif set(equals) <= {INTERCEPT}:
             value = equals.get(INTERCEPT, 0)
             qualifier = "" if abs(value) < 1e7 else " to within the rounding of its stored digits"
             finding, subject = f"{term} is constant ({value:.10g}){qualifier}", "it"

@@ -2,68 +2,173 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from streamfit.accumulators.gram import Sums
+from streamfit.accumulators.grouped import GroupSums
 from streamfit.accumulators.projection import projected
+from streamfit.arithmetic import blas
+from streamfit.design.block import Tally
 from streamfit.design.resolution import resolve
 from streamfit.design.terms import Design
-from streamfit.errors import listed
-from streamfit.execution.passes import together
+from streamfit.errors import DataError, counted, listed
+from streamfit.execution.passes import Reduction, together
 from streamfit.execution.runner import Runner
-from streamfit.models import linear, origins, summing
-from streamfit.models.result import Fitted, Ledger, Result
+from streamfit.models import (
+    absorbing,
+    combinations,
+    finishing,
+    group_errors,
+    grouping,
+    linear,
+    origins,
+    summing,
+)
+from streamfit.models.result import Fitted, GroupedResult, Ledger, Result
+from streamfit.models.rows import Rows
 from streamfit.options import ModelOptions, ReadOptions
-from streamfit.sources.base import Source
+from streamfit.sources.base import Schema, Source
+
+
+def designed(options: ModelOptions, schema: Schema) -> Design:
+    combinations.check(design := resolve(options, schema), options)
+    return design
+
+
+def first_pass(
+    design: Design, options: ModelOptions, memory: int | None, salt: int = 0
+) -> Reduction[Any]:
+    if design.by:
+        return grouping.first_pass(design, options, memory)
+    if design.effects and not design.factors:
+        return absorbing.first_pass(design, options, memory)
+    return summing.first_pass(design, options, memory, salt)
 
 
 def fit(
     source: Source, read: ReadOptions, models: Sequence[ModelOptions], runner: Runner
 ) -> list[Fitted]:
-    designs = [resolve(options, source.schema) for options in models]
+    plans = [(designed(options, source.schema), options) for options in models]
+    again = any(design.effects or options.robust for design, options in plans)
     passes = [
-        summing.first_pass(design, options, runner.options.memory)
-        for design, options in zip(designs, models, strict=True)
+        # A group that needs exact sums could not be read again.
+        first_pass(
+            d,
+            o if source.repeatable or again or not d.by else replace(o, precision="exact"),
+            runner.options.memory,
+        )
+        for d, o in plans
     ]
-    totals = (
-        runner.reduce(source, together(passes))
-        if passes[1:]
-        else [runner.reduce(source, passes[0])]
-    )
-    return [
-        _finished(source, read, *own, runner) for own in zip(designs, models, totals, strict=True)
-    ]
+    rereadable = runner.kept_for_later(source, alone=len(plans) == 1) if again else source
+    totals = list(runner.reduce(rereadable, together(passes)))
+    fitted = []
+    for design, options in plans:
+        rows = Rows(rereadable, runner) if rereadable.repeatable else None
+        result, sums = _fitted(
+            design, options, totals.pop(0), rows, source.name, runner.options.memory
+        )
+        result = result._replace(
+            notes=[*source.notes, *result.notes], passes=rows.passes if rows else 1
+        )
+        fitted.append(Fitted(result, Ledger(design, sums, origins.of_source(source, read, sums))))
+    return fitted
 
 
-def _finished(
-    source: Source,
-    read: ReadOptions,
+@blas.one_thread()
+def _fitted(
     design: Design,
     options: ModelOptions,
-    sums: Sums,
-    runner: Runner,
-) -> Fitted:
-    memory = runner.options.memory
-    result = finish(design, options, Ledger(design, sums), source.name, memory)
-    if source.repeatable and result.digits < linear.PROMISED_DIGITS:
-        # Each block is judged before the later rows are seen, so rarely the whole falls short.
-        exact = replace(options, precision="exact")
-        sums = runner.reduce(source, summing.first_pass(design, exact, memory))
-        result = finish(design, options, Ledger(design, sums), source.name)._replace(passes=2)
-    result = result._replace(notes=[*source.notes, *result.notes])
-    return Fitted(result, Ledger(design, sums, origins.of_source(source, read, sums)))
+    first: Any,
+    rows: Rows | None,
+    name: str,
+    memory: int | None,
+) -> tuple[Result | GroupedResult, Sums | GroupSums | None]:
+    check_rows(first.tally, options, name)
+    exact = replace(options, precision="exact")
+    if design.effects and rows:
+        if design.factors:
+            design = design.with_levels(first.cells.levels, first.tally.orders)
+            first = rows.reduce(absorbing.first_pass(design, options, memory))
+        within = absorbing.within(design, options, first, rows)
+        return finishing.result_of(design, options, within.system, within.tally, rows, within), None
+    # Each block is judged before the later rows are seen, so now and then the whole falls short.
+    if design.by:
+        solved, groups, doubtful = grouping.solve(design, first := first.aligned(), memory)
+        if rows and doubtful.any():
+            only = groups.index[np.flatnonzero(doubtful)]
+            first = grouping.replaced(
+                first, only, rows.reduce(grouping.first_pass(design, exact, memory, only))
+            ).aligned()
+            solved, groups, _ = grouping.solve(design, first, memory)
+        return _grouped(GroupedResult(options, solved, first.tally, groups, [], 1), rows), first
+    result = _solved(design, options, first, rows, memory)
+    if rows and result.digits < linear.PROMISED_DIGITS and first.noise.digits.any():
+        first = rows.reduce(summing.first_pass(design, exact, memory))
+        result = _solved(design, options, first, rows, memory)
+    return result, first
 
 
+def _solved(
+    design: Design, options: ModelOptions, sums: Sums, rows: Rows | None, memory: int | None
+) -> Result:
+    summing.check_levels(design, memory, list(map(len, sums.cells.levels)))
+    design = design.with_levels(sums.cells.levels, sums.tally.orders)
+    return finishing.result_of(design, options, linear.system_of(design, sums), sums.tally, rows)
+
+
+def _grouped(result: GroupedResult, rows: Rows | None) -> GroupedResult:
+    groups = (
+        group_errors.sandwiched(result, rows) if rows and result.options.robust else result.groups
+    )
+    if result.options.collinear == "error":
+        refused = (groups.kept != groups.present).any(axis=1)
+        for numbers in (groups.coef, groups.std_error, groups.goodness):
+            numbers[refused] = np.nan
+    return result._replace(groups=groups)
+
+
+@blas.one_thread()
 def finish(
     design: Design, options: ModelOptions, ledger: Ledger, name: str, memory: int | None = None
-) -> Result:
-    """The second half of a model: from the sums to the result."""
-    sums = projected(ledger.sums, ledger.design, design)
-    summing.check_levels(design, memory, list(map(len, sums.cells.levels)))
-    result = linear.solve(design, options, sums, name)
-    used = {*design.dense_names, *(factor.name for factor in design.factors)}
+) -> Result | GroupedResult:
+    """A model that needs no rows beyond the ledger's sums."""
+    sums = ledger.sums
+    assert sums is not None
+    check_rows(sums.tally, options, name)
+    combinations.check(replace(design, levels=()), options)
+    sums = projected(sums, ledger.design, design)
+    if isinstance(sums, GroupSums):
+        solved, groups, _ = grouping.solve(design, sums, memory)
+        result: Result | GroupedResult = _grouped(
+            GroupedResult(options, solved, sums.tally, groups, [], 1), None
+        )
+    else:
+        result = _solved(design, options, sums, None, memory)
+    keys = [design.keys[at] for at in design.by]
+    used = {*design.dense_names, *(factor.name for factor in (*design.factors, *keys))}
     if unused := [name for name in sums.tally.missing if name not in used]:
         result.notes.append(
             f"The saved rows leave out those with a missing {listed(unused)}, which this model "
             "does not use. A fresh fit would have more rows."
         )
     return result
+
+
+def check_rows(tally: Tally, options: ModelOptions, name: str) -> None:
+    if tally.n:
+        return
+    cause = "it has no rows at all. Check the export that made it."
+    if tally.dropped:
+        worst = sorted(tally.missing.items(), key=lambda item: -item[1])
+        names = listed((f"{name!r} in {count:,}" for name, count in worst), 3)
+        cause = (
+            f"{counted(tally.dropped, 'row')} had a missing value ({names}). "
+            "Leave such columns out by naming the predictors with -x."
+        )
+    elif tally.weightless:
+        cause = "every row has weight 0. Check the column of weights."
+    elif options.where:
+        cause = "none meets --where. Check the condition."
+    raise DataError(f"{name} has no usable rows: {cause}")

@@ -1,21 +1,21 @@
 """Least squares: minimise Σ w·(y - xᵀb)² for each target."""
 
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
 from streamfit.accumulators.expansion import expanded
 from streamfit.accumulators.gram import Sums
-from streamfit.arithmetic import Array, Floats, Mask, blas
+from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.arithmetic.exact import Exact
 from streamfit.design.block import Tally
-from streamfit.design.terms import Design
-from streamfit.errors import DataError, RankError, counted, listed
+from streamfit.design.terms import INTERCEPT, Design
+from streamfit.errors import DataError
 from streamfit.inference.goodness import goodness
-from streamfit.inference.rounding import correct_digits
+from streamfit.inference.rounding import MOST_DIGITS, correct_digits
 from streamfit.models import aliasing
-from streamfit.models.result import Equation, Geometry, Result
-from streamfit.options import ModelOptions
+from streamfit.models.result import Equation, Geometry
 from streamfit.solvers import least_squares, rank
 from streamfit.solvers.spectrum import condition_number
 
@@ -23,113 +23,146 @@ PROMISED_DIGITS = 10
 _NO_ROUNDING = 2.0**-47  # for the intercept; the rank check's own rounding is below this
 
 
-@blas.one_thread()
-def solve(design: Design, options: ModelOptions, sums: Sums, name: str) -> Result:
-    """Check the rank, solve, and work out the statistics."""
-    tally = sums.tally
-    if not tally.n:
-        raise DataError(f"{name} has no usable rows{_why_none(tally, options)}")
-    design = design.with_levels(sums.cells.levels, tally.orders)
-    gram, dense = expanded(design, sums)
+class System(NamedTuple):
+    """The sums over the columns (1, terms, instruments, targets), each divided by 2^exponent."""
+
+    names: Array
+    gram: Exact
+    exponent: Array
+    tolerance: Floats  # of the rank check, for each column
+    noise: Floats  # the rounding error of each diagonal entry
+    n: int
+    log_weights: float
+    centred: bool  # whether the fit is compared with the mean
+    absorbed: int = 0  # degrees of freedom that the columns have already lost
+
+
+class Regression(NamedTuple):
+    """Some columns of a system, fitted on others."""
+
+    columns: Array  # the kept ones
+    targets: Array
+    geometry: Geometry
+    equations: list[Equation]
+
+
+def term_columns(design: Design) -> Array:
+    """Where the terms are in a system, which starts with a column of ones in any case."""
+    return np.arange(design.count_terms()) + (not design.intercept)
+
+
+def rounding(design: Design, tally: Tally) -> Floats:
+    """Of the stored values behind each column of a system, relative to their size."""
+    dense = [_NO_ROUNDING, *(tally.rounding(x.tree) for x in design.predictors + design.targets)]
+    return np.array(dense)[design.dense_columns()]
+
+
+def system_of(design: Design, sums: Sums) -> System:
+    gram = expanded(design, sums)
+    noise = Exact.zeros(gram.shape[0]) if design.factors else sums.noise[design.dense_columns()]
+    return scaled(design, sums, gram, noise)
+
+
+def scaled(design: Design, sums: Sums, gram: Exact, noise: Exact) -> System:
     # Powers of two bring the diagonal near 1 without rounding, whatever the units.
     exponent = gram.diagonal().exponents() // 2
     exponent[~gram.diagonal().digits.any(axis=0)] = 0
     gram = gram.scaled(-exponent[:, None] - exponent)
-    terms = term_slice(design)
-    targets = slice(terms.stop, None)
-
-    rounding = [_NO_ROUNDING, *(tally.rounding(x.tree) for x in design.predictors)]
-    norms = np.sqrt(gram.diagonal().floats())[terms]
-    tolerance = np.array(rounding)[dense[terms]] * np.where(norms > 0, norms, 1)
-    rounded = gram[terms, terms].floats()
-    basis, kept = rank.factor(gram[terms, terms], rounded, tolerance)
-    aliased = aliasing.dependencies(design.terms, basis, kept, tolerance, exponent[terms])
-    if aliased and options.collinear == "error":
-        reasons = aliasing.explain(aliased, len(kept), tally.n, dropped=False)
-        raise RankError(
-            f"The terms are linearly dependent: {listed(reasons, separator='; ')}. "
-            "Leave such terms out, or pass --collinear drop."
-        )
-    if not kept.any():
-        raise DataError(f"{name}: every predictor is always 0, so there is nothing to fit.")
-
-    factor, own = _square(basis, kept), np.arange(terms.start, terms.stop)[kept]
-    condition = condition_number(_square(rounded, kept), factor)
-    del basis, rounded
-    geometry = Geometry(kept, factor, exponent[own], aliased, condition)
-    equations = _equations(design, sums, gram, exponent, own, targets, geometry)
-    return Result(options, design, tally, geometry, equations, [], 1)
+    norms = np.sqrt(gram.diagonal().floats())
+    names = [INTERCEPT, *design.names(design.all_groups), *(t.name for t in design.targets)]
+    return System(
+        np.array(names, object),
+        gram,
+        exponent,
+        rounding(design, sums.tally) * np.where(norms > 0, norms, 1),
+        np.sqrt(noise.floats(-4 * exponent)),
+        sums.tally.n,
+        float(sums.log_weights.floats()[0]),
+        design.centred,
+    )
 
 
-def term_slice(design: Design) -> slice:
-    """Where the terms are in the sums, which start with a column of ones in any case."""
-    return slice(int(not design.intercept), 1 + len(design.terms) - design.intercept)
+def block_of(gram: Exact, columns: Array) -> Exact:
+    """Without a copy, if the columns are neighbours."""
+    if columns.size and (np.diff(columns) == 1).all():
+        return gram[columns[0] : columns[-1] + 1, columns[0] : columns[-1] + 1]
+    return gram[np.ix_(columns, columns)]
+
+
+def geometry_of(system: System, columns: Array) -> Geometry:
+    """Check the rank of these columns, and factor those that are kept."""
+    gram, exponent = block_of(system.gram, columns), system.exponent[columns]
+    rounded, tolerance = gram.floats(), system.tolerance[columns]
+    basis, kept = rank.factor(gram, rounded, tolerance)
+    aliased = aliasing.dependencies(system.names[columns], basis, kept, tolerance, exponent)
+    factor = _square(basis, kept)
+    condition = condition_number(_square(rounded, kept), factor) if kept.any() else np.nan
+    vif = np.einsum("ij,ij->i", factor, factor) * _spread(system, columns[kept]).astype(float)
+    return Geometry(
+        kept, factor, exponent[kept], aliased, condition, np.where(vif > 0, vif, np.nan)
+    )
 
 
 def _square(matrix: Floats, kept: Mask) -> Floats:
     return matrix if kept.all() else matrix[np.ix_(kept, kept)]
 
 
-def _equations(
-    design: Design,
-    sums: Sums,
-    gram: Exact,
-    exponent: Array,
-    own: Array,
-    targets: slice,
-    geometry: Geometry,
+def _spread(system: System, columns: Array) -> Array:
+    """Each column's sum of squares as a fraction; about its mean, if the model is centred."""
+    gram = system.gram
+    squares = gram.diagonal()[columns].fractions()
+    if system.centred and not system.absorbed:
+        squares -= gram[0, columns].fractions() ** 2 / gram[0, :1].fractions()
+    return squares
+
+
+def regress(system: System, columns: Array, targets: Array) -> Regression:
+    geometry = geometry_of(system, columns)
+    coef, rss = solution(system, geometry, kept := columns[geometry.kept], targets)
+    return Regression(
+        kept, targets, geometry, equations(system, geometry, kept, targets, coef, rss)
+    )
+
+
+def solution(
+    system: System, geometry: Geometry, columns: Array, targets: Array
+) -> least_squares.Solution:
+    gram, squares = system.gram, system.gram.diagonal()[targets]
+    if not columns.size:
+        return least_squares.Solution(np.empty((0, len(targets))), squares.fractions())
+    units = system.exponent[targets] - system.exponent[columns, None]
+    cross = gram[np.ix_(columns, targets)]
+    return least_squares.solve(block_of(gram, columns), cross, squares, geometry.factor, units)
+
+
+def equations(
+    system: System, geometry: Geometry, columns: Array, targets: Array, coef: Floats, rss: Array
 ) -> list[Equation]:
-    factor, n = geometry.factor, sums.tally.n
-    whole = own[-1] - own[0] + 1 == len(own)
-    inner = gram[own[0] : own[-1] + 1, own[0] : own[-1] + 1] if whole else gram[np.ix_(own, own)]
-    squares = gram.diagonal()[targets]
-    units = exponent[targets] - exponent[own, None]
-    solution = least_squares.solve(inner, gram[own, targets], squares, factor, units)
+    """The statistics of the estimates `coef`, as (columns, targets). `rss` is in system units."""
+    exponent, factor, n = system.exponent, geometry.factor, system.n
+    used, baseline = len(columns) + system.absorbed, system.absorbed or int(system.centred)
+    mean_noise = system.noise[0] / system.gram[0, :1].floats()[0]
+    noise = np.where(columns > 0, system.noise[columns], 0)
+    spread, totals = np.linalg.norm(factor, axis=1), _spread(system, targets)
 
-    totals = squares.fractions()
-    centred = design.centred
-    if centred:
-        totals -= gram[0, targets].fractions() ** 2 / gram[0, :1].fractions()
-    noise = np.zeros(len(exponent)) if design.factors else np.sqrt(sums.noise.floats(-4 * exponent))
-    mean_noise = noise[0] / gram[0, :1].floats()[0]
-    noise[0] = 0
-    spread = np.linalg.norm(factor, axis=1)
-    log_weights = float(sums.log_weights.floats()[0])
-
-    equations = []
-    for at, (target, _) in enumerate(design.targets):
-        coef, rss, df = solution.coef[:, at], solution.rss[at], n - len(own)
-        unit = Fraction(4) ** int(exponent[targets][at])
-        fit = goodness(rss * unit, totals[at] * unit, n, len(own), centred, log_weights)
+    found = []
+    for b, squares, total, at in zip(coef.T, rss, totals, targets, strict=True):
+        unit, target = Fraction(4) ** int(exponent[at]), system.names[at]
+        fit = goodness(
+            squares * unit, (total - squares) * unit, n, used, baseline, system.log_weights
+        )
         mantissa, power = np.frexp(fit.residual_sd)
         with np.errstate(over="ignore"):
-            std_error = np.ldexp(mantissa * spread, power - exponent[own])
-        if (lost := np.isnan(coef) | np.isinf(std_error)).any():
-            term = np.array(design.terms)[geometry.kept][lost.argmax()]
+            std_error = np.ldexp(mantissa * spread, power - exponent[columns])
+        if (lost := np.isnan(b) | np.isinf(std_error)).any():
             raise DataError(
-                f"The coefficient of {str(term)!r} for {target!r} is beyond the range of float64. "
-                "Rescale one of the two columns."
+                f"The coefficient of {system.names[columns[lost.argmax()]]!r} for {target!r} is "
+                "beyond the range of float64. Rescale one of the two columns."
             )
-        scaled = np.ldexp(coef, -units[:, at])
-        digits = correct_digits(
-            scaled, factor, float(rss), df, noise[own], noise[targets][at], mean_noise
-        )
+        scaled = np.ldexp(b, exponent[columns] - exponent[at])
+        arguments = float(squares), n - used, noise, system.noise[at], mean_noise
+        digits = int(correct_digits(scaled, factor, *arguments)) if len(b) else MOST_DIGITS
         full = np.full((2, len(geometry.kept)), np.nan)
-        full[:, geometry.kept] = coef, std_error
-        equations.append(Equation(target, full[0], full[1], fit, digits))
-    return equations
-
-
-def _why_none(tally: Tally, options: ModelOptions) -> str:
-    if tally.dropped:
-        worst = sorted(tally.missing.items(), key=lambda item: -item[1])
-        names = listed((f"{name!r} in {count:,}" for name, count in worst), 3)
-        return (
-            f": {counted(tally.dropped, 'row')} had a missing value ({names}). "
-            "Leave such columns out by naming the predictors with -x."
-        )
-    if tally.weightless:
-        return ": every row has weight 0. Check the column of weights."
-    if options.where:
-        return ": none meets --where. Check the condition."
-    return ": it has no rows at all. Check the export that made it."
+        full[:, geometry.kept] = b, std_error
+        found.append(Equation(target, full[0], full[1], fit, digits))
+    return found

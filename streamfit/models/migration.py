@@ -1,6 +1,7 @@
 """The documents of earlier format versions, rewritten as those of the present one."""
 
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,6 +28,12 @@ def _from_1(old: Any, arrays: dict[str, Array]) -> Any:
     }
     for name, fields in records.items():
         design[name] = [dict(zip(fields, item, strict=True)) for item in design[name]]
+    for group in design["groups"]:
+        names = (
+            design["factors"][group["factors"][p]]["name"] if isinstance(p, int) else p
+            for p in group["label"]
+        )
+        group["variables"] = [re.sub(r"\[\d+\]$", "", name) for name in names]
     rounding = tally.pop("rounding")
     for name, size in (("single", 2.0**-22), ("half", 2.0**-9)):
         tally[name] = {column: 1 << 62 for column, own in rounding.items() if own == size}

@@ -1,7 +1,6 @@
 """Where a model's rows came from, recorded so that a file is known again wherever it moves."""
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
@@ -9,16 +8,16 @@ from typing import Any, NamedTuple
 
 from streamfit import files
 from streamfit.accumulators.gram import Sums
+from streamfit.accumulators.grouped import GroupSums
 from streamfit.errors import DataError, hidden
 from streamfit.files import File
 from streamfit.options import ReadOptions
 from streamfit.sources.base import Source
 from streamfit.sources.hive import keys_of
 
-_SAMPLES, _SAMPLE_BYTES = 8, 1 << 16
-_CHECKSUM_BYTES = 1 << 30  # in one call; further files are only sampled
+_SAMPLE_BYTES = 1 << 17  # from each end
+_CHECKSUM_BYTES = 1 << 30  # of local files in one call; further ones are only sampled
 _STEP_BYTES = 1 << 20
-_MD5 = re.compile(r"[0-9a-f]{32}(-\d+)?")  # an ETag that is a digest of the content
 
 
 class Origin(NamedTuple):
@@ -35,64 +34,82 @@ class Origin(NamedTuple):
 
 
 def of_file(file: File) -> Origin:
-    version = file.version if file.remote else ""
-    known = version if _MD5.fullmatch(version) else ""
-    return Origin(hidden(file.path), file.size, file.modified, version, known or None, known)
+    return Origin(hidden(file.path), file.size, file.modified, file.version if file.remote else "")
 
 
-def of_rows(sums: Sums, name: str = "data in memory") -> Origin:
-    return Origin(name, None, sample=hashlib.sha256(sums.gram.digits.tobytes()).hexdigest()[:32])
+def of_rows(sums: Sums | GroupSums | None, name: str = "data in memory") -> Origin:
+    """They are known by their sums."""
+    digest = (
+        hashlib.sha256(sums.gram.digits.tobytes()).hexdigest()[:32]
+        if isinstance(sums, Sums)
+        else ""
+    )
+    return Origin(name, None, sample=digest)
 
 
-def of_source(source: Source, read: ReadOptions, sums: Sums) -> tuple[Origin, ...]:
+def of_source(
+    source: Source, read: ReadOptions, sums: Sums | GroupSums | None
+) -> tuple[Origin, ...]:
     chosen = {name: value for name, value in asdict(read).items() if value}
-    how: dict[str, Any] = {"exact": not sums.noise.digits.any(), "read": chosen}
-    found = [of_file(file)._replace(**how) for file in source.files if file.size is not None]
+    exact = isinstance(sums, Sums) and not sums.noise.digits.any()
+    found = [
+        of_file(file)._replace(exact=exact, read=chosen)
+        for file in source.files
+        if file.size is not None
+    ]
     if not found or not source.repeatable:
         found.append(of_rows(sums, source.name) if source.files else of_rows(sums))
     return tuple(found)
 
 
-def identified(origins: Iterable[Origin], known: Iterable[Origin] = ()) -> tuple[Origin, ...]:
+def identified(origins: Sequence[Origin], known: Iterable[Origin] = ()) -> tuple[Origin, ...]:
     """With digests of the files that are still as they were read.
 
     A file that may be one of the `known` gets a checksum if that one has.
     """
-    sizes, spare, found = {origin.size for origin in known if origin.checksum}, _CHECKSUM_BYTES, []
+    sizes, spare, jobs = {origin.size for origin in known if origin.checksum}, _CHECKSUM_BYTES, []
     for origin in origins:
-        if origin.sample is None:
-            size = origin.size or 0
-            origin = _digested(origin, whole=size in sizes or size <= spare)
-            spare -= size * bool(origin.checksum)
-        found.append(origin)
-    return tuple(found)
+        size, local = origin.size or 0, not files.is_remote(origin.path)
+        whole = origin.sample is None and (size in sizes or (local and size <= spare))
+        spare -= size * whole
+        jobs.append((origin, whole))
+    if any(origin.sample is None and files.is_remote(origin.path) for origin in origins):
+        from streamfit.files.remote import each
+
+        return tuple(each(_digested, jobs))
+    return tuple(map(_digested, jobs))
 
 
-def _digested(origin: Origin, *, whole: bool) -> Origin:
+def _digested(job: tuple[Origin, bool]) -> Origin:
     from isal.isal_zlib import crc32
 
-    size, sample, checksum = origin.size or 0, hashlib.sha256(), 0
-    step = max((size - _SAMPLE_BYTES) // (_SAMPLES - 1), _SAMPLE_BYTES)
+    (origin, whole), size = job, job[0].size or 0
+    if origin.sample is not None:
+        return origin
     try:
         file = files.one(origin.path)
         if file is None or of_file(file)[:4] != origin[:4]:
             return origin._replace(sample="")
         with files.reading(file.name), file.open() as handle:
-            for stop in range(size, 0, -step):  # from the end, where Parquet has its statistics
-                start = handle.seek(max(stop - _SAMPLE_BYTES, 0))
-                sample.update(handle.read(stop - start))
-            handle.seek(0)
-            while whole and not file.remote and (data := handle.read(_STEP_BYTES)):
-                checksum = crc32(data, checksum)
+            if size <= 2 * _SAMPLE_BYTES:
+                whole, checksum = True, crc32(sample := handle.read(size))
+            else:
+                checksum = crc32(sample := handle.read(_SAMPLE_BYTES))
+                while whole and (data := handle.read(_STEP_BYTES)):
+                    checksum = crc32(data, checksum)
+                handle.seek(size - _SAMPLE_BYTES)  # where Parquet has its statistics
+                sample += handle.read(_SAMPLE_BYTES)
     except DataError:
         return origin._replace(sample="")
-    text = f"{checksum:08x}" if whole and not file.remote else ""
-    return origin._replace(sample=sample.hexdigest()[:32], checksum=text)
+    return origin._replace(
+        sample=hashlib.sha256(sample).hexdigest()[:32], checksum=f"{checksum:08x}" * whole
+    )
 
 
 def surely_same(one: Origin, other: Origin) -> bool:
     """Of two that look alike. Samples could miss a change, which would also change the time."""
-    return bool(one.checksum and other.checksum) or one[2:4] == other[2:4]
+    stamped = one.version == other.version if one.version else one.modified == other.modified
+    return stamped or bool(one.checksum and other.checksum)
 
 
 class Register:
@@ -114,6 +131,10 @@ class Register:
 
     def at(self, path: str) -> list[Origin]:
         return self._by_path.get(path, [])
+
+    def elsewhere(self, origin: Origin) -> Origin | None:
+        """One with this content, perhaps under other hive keys."""
+        return next(iter(self._by_sample.get(origin.sample or "?", [])), None)
 
     def like(self, origin: Origin) -> Origin | None:
         """One that holds the same rows, as far as can be told; first of all at the same path."""

@@ -1,6 +1,8 @@
 """A fitted model applied to rows: predictions, intervals and diagnostics."""
 
 from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,8 +10,10 @@ import pyarrow as pa
 from streamfit.arithmetic import Array, Floats
 from streamfit.errors import DataError, UsageError
 from streamfit.inference.distributions import t_critical
+from streamfit.inference.goodness import Goodness
+from streamfit.models import members
 from streamfit.models.predictor import Predictor
-from streamfit.models.result import Result
+from streamfit.models.result import GroupedResult, Result
 from streamfit.options import PredictOptions
 from streamfit.sources import arrow
 from streamfit.sources.base import Batch, Schema
@@ -20,9 +24,17 @@ _DIAGNOSTICS = ("residual", "leverage", "std_residual", "cooks_distance")
 class Prediction:
     """The output for each batch of one source."""
 
-    def __init__(self, result: Result, schema: Schema, options: PredictOptions) -> None:
+    def __init__(
+        self, result: Result | GroupedResult, schema: Schema, options: PredictOptions
+    ) -> None:
         self._result, self._options = result, options
-        weights = result.design.weights
+        weights, design = result.design.weights, result.design
+        if (options.diagnostics and design.endogenous) or (
+            design.effects and (options.diagnostics or options.interval)
+        ):
+            feature = "absorbed effects" if design.effects else "instruments"
+            asked = "--diagnostics" if options.diagnostics else "--interval"
+            raise UsageError(f"A model with {feature} gives no {asked}. Leave it out.")
         weighted = options.diagnostics or options.interval == "prediction"
         self._predictor = Predictor(
             result, schema, observed=options.diagnostics, weighted=weighted, unseen=options.unseen
@@ -36,8 +48,10 @@ class Prediction:
         self.need = self._predictor.need
         self.names = ["prediction", *("lower", "upper") * bool(options.interval)]
         self.names += _DIAGNOSTICS * options.diagnostics
-        if len(result.equations) > 1:
-            self.names = [f"{e.target}_{name}" for e in result.equations for name in self.names]
+        if len(design.targets) > 1:
+            self.names = [
+                f"{target.name}_{name}" for target in design.targets for name in self.names
+            ]
         for name in options.keep:
             if name in self.names or options.keep.count(name) > 1:
                 raise UsageError(
@@ -66,24 +80,39 @@ class Prediction:
         )
         return pa.Table.from_arrays([pa.nulls(0, type) for type in types.values()], list(types))
 
+    @cached_property
+    def _spreads(self) -> tuple[Floats, Floats, Array, Any]:
+        """For each group, its targets' residual SD, its critical t and its rank; and the meats."""
+        result, level = self._result, self._options.level or self._result.options.level
+        if isinstance(result, Result):
+            sd = np.array([[e.goodness.residual_sd] for e in result.equations])
+            meats = [e.meat for e in result.equations if e.meat is not None]
+            return sd, t_critical(level, [result.df_tests]), np.array([result.rank]), meats
+        groups = result.groups
+        sd = groups.goodness[..., Goodness._fields.index("residual_sd")].T
+        stacked: Any = [] if groups.meat is None else groups.meat.swapaxes(0, 1)
+        return sd, t_critical(level, members.df_tests(groups)), groups.kept.sum(axis=1), stacked
+
     def _columns(self, batch: Batch) -> Iterator[Array]:
-        result, options = self._result, self._options
-        _, _, fitted, observed, weights = rows = self._predictor.evaluate(batch)
-        weight = weights.get(result.design.weights or "", 1.0)
-        if options.interval or options.diagnostics:
-            variance, df = self._predictor.variance(rows), result.df_resid
-            critical = t_critical(options.level or result.options.level, df) if df else np.nan
-        for at, equation in enumerate(result.equations):
-            sd = equation.goodness.residual_sd
-            yield fitted[at]
+        options, rows = self._options, self._predictor.evaluate(batch)
+        if not (options.interval or options.diagnostics):
+            yield from rows.fitted
+            return
+        *spreads, meats = self._spreads
+        sds, critical, rank = (
+            own[..., 0 if rows.member is None else rows.member] for own in spreads
+        )
+        variance, *robust = self._predictor.variances(rows, meats if options.interval else [])
+        weight = rows.weights.get(self._result.design.weights or "", 1.0)
+        for at, (fitted, sd) in enumerate(zip(rows.fitted, sds, strict=True)):
+            yield fitted
             if options.interval:
                 own = 1 / weight if options.interval == "prediction" else 0
-                margin = critical * sd * np.sqrt(variance + own)
-                yield from (fitted[at] - margin, fitted[at] + margin)
+                margin = critical * sd * np.sqrt((robust[at] if robust else variance) + own)
+                yield from (fitted - margin, fitted + margin)
             if options.diagnostics:
-                residual, leverage = observed[at] - fitted[at], weight * variance
+                residual, leverage = rows.observed[at] - fitted, weight * variance
                 # A row of leverage 1 is fitted exactly, whatever its target.
                 room = np.where(leverage < 1 - 1e-12, 1 - leverage, np.nan)
                 standard = residual / sd * np.sqrt(weight / room)
-                cooks = standard**2 * leverage / room / result.rank
-                yield from (residual, leverage, standard, cooks)
+                yield from (residual, leverage, standard, standard**2 * leverage / room / rank)

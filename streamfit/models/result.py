@@ -1,9 +1,13 @@
 """A fitted model as plain data."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from streamfit.accumulators.gram import Sums
+from streamfit.accumulators.grouped import GroupSums
+from streamfit.accumulators.indexing import Index
 from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.design.block import Tally
 from streamfit.design.terms import Design
@@ -19,6 +23,13 @@ class Alias(NamedTuple):
     equals: dict[str, float]
 
 
+class Test(NamedTuple):
+    name: str
+    statistic: float
+    df: int
+    p_value: float
+
+
 class Equation(NamedTuple):
     """The result for one target. Aliased terms have NaN."""
 
@@ -27,6 +38,9 @@ class Equation(NamedTuple):
     std_error: Floats
     goodness: Goodness
     digits: int
+    meat: Floats | None = None  # M, if the covariance is s²·F·M·Fᵀ and not s²·F·Fᵀ
+    within: tuple[float, float] | None = None  # R² and adjusted R², net of absorbed effects
+    overidentification: Test | None = None
 
 
 class Geometry(NamedTuple):
@@ -37,15 +51,31 @@ class Geometry(NamedTuple):
     exponent: Array
     aliased: list[Alias]
     condition_number: float
+    vif: Floats | None = None  # of the kept terms
 
 
-class Ledger(NamedTuple):
-    """What is kept of the rows. `merge`, `update` and `refit` need nothing else."""
+class Effect(NamedTuple):
+    """An absorbed effect, with its levels in order."""
 
-    design: Design  # of the sums; a model that was refitted may use only some of them
-    sums: Sums
-    origins: tuple[Origin, ...] = ()
-    removed: tuple[Origin, ...] = ()
+    index: Index  # type: ignore[assignment]
+    rows: Array  # of each level, without the singletons
+    values: Mapping[str, Floats]  # by target
+    # Added up over the effects, this is 0 for just those rows that the data give a prediction for.
+    slack: Floats
+
+
+class Absorbed(NamedTuple):
+    effects: tuple[Effect, ...]
+    singletons: int
+
+    @property
+    def levels(self) -> list[int]:
+        return [int((effect.rows > 0).sum()) for effect in self.effects]
+
+    @property
+    def df(self) -> int:
+        """As in fixest, each effect after the first is taken to repeat one level."""
+        return 1 + sum(count - 1 for count in self.levels)
 
 
 class Result(NamedTuple):
@@ -56,6 +86,10 @@ class Result(NamedTuple):
     equations: list[Equation]
     notes: list[str]
     passes: int
+    clusters: Mapping[str, int] = {}  # how many there are of each kind
+    absorbed: Absorbed | None = None
+    first_stages: tuple[Test, ...] = ()
+    group: Mapping[str, Any] = {}
 
     @property
     def rank(self) -> int:
@@ -65,15 +99,76 @@ class Result(NamedTuple):
     def digits(self) -> int:
         return min(equation.digits for equation in self.equations)
 
+    def of_target(self, at: int) -> "Result":
+        design = replace(self.design, targets=self.design.targets[at : at + 1])
+        return self._replace(design=design, equations=self.equations[at : at + 1])
+
     @property
     def df_resid(self) -> int:
-        return self.tally.n - self.rank
+        return self.tally.n - self.rank - (self.absorbed.df if self.absorbed else 0)
+
+    @property
+    def df_tests(self) -> int:
+        return min(self.clusters.values()) - 1 if self.clusters else self.df_resid
+
+
+class Groups(NamedTuple):
+    """The fields of many results. Each array has a first axis of groups."""
+
+    index: Index  # type: ignore[assignment]
+    n: Array
+    dropped: Array
+    present: Mask  # (terms): whether the group's levels give it this term
+    references: Array  # (factors)
+    kept: Mask  # (terms)
+    basis: Floats  # (terms, terms): a kept column is the factor's, an aliased one its dependency
+    exponent: Array  # (terms)
+    norms: Floats  # (terms), in the same units
+    tolerance: Floats  # (terms)
+    vif: Floats  # (terms)
+    coef: Floats  # (targets, terms)
+    std_error: Floats  # (targets, terms)
+    goodness: Floats  # (targets, fields)
+    digits: Array  # (targets)
+    clusters: Array  # (kinds)
+    meat: Floats | None = None  # (targets, terms, terms)
+
+
+class GroupedResult(NamedTuple):
+    options: ModelOptions
+    design: Design
+    tally: Tally
+    groups: Groups
+    notes: list[str]
+    passes: int
+
+    @property
+    def digits(self) -> int:
+        return int(self.groups.digits.min())
+
+    def of_target(self, at: int) -> "GroupedResult":
+        arrays = {
+            name: getattr(self.groups, name)
+            for name in ("coef", "std_error", "goodness", "digits", "meat")
+        }
+        own = {name: array[:, at : at + 1] for name, array in arrays.items() if array is not None}
+        design = replace(self.design, targets=self.design.targets[at : at + 1])
+        return self._replace(design=design, groups=self.groups._replace(**own))
+
+
+class Ledger(NamedTuple):
+    """What is kept of the rows. `merge`, `update` and `refit` need nothing else."""
+
+    design: Design  # of the sums; a model that was refitted may use only some of them
+    sums: Sums | GroupSums | None  # None if no other model could be made from them
+    origins: tuple[Origin, ...] = ()
+    removed: tuple[Origin, ...] = ()
 
 
 class Fitted(NamedTuple):
     """A model, as a `.sfit` file holds it."""
 
-    result: Result
+    result: Result | GroupedResult
     ledger: Ledger
 
 

@@ -6,22 +6,34 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from streamfit.accumulators.gram import Sums
 from streamfit.accumulators.projection import projected
 from streamfit.design.likeness import difference
 from streamfit.design.resolution import named_columns, resolve
 from streamfit.design.terms import Design, quoted
 from streamfit.errors import DataError, UsageError
-from streamfit.models import estimation, origins
-from streamfit.models.result import Fitted, Ledger, Result
-from streamfit.options import TERMS, ModelOptions
+from streamfit.execution.runner import Runner
+from streamfit.models import combinations, estimation, hypotheses, origins, rereading
+from streamfit.models.result import Fitted, GroupedResult, Ledger, Result
+from streamfit.options import REPORTING, TERMS, ModelOptions
 from streamfit.sources.base import Schema
 
 
-def merge(models: Sequence[tuple[str, Fitted]], changes: Mapping[str, Any]) -> Fitted:
-    """Each model comes with its name. The result has the first one's options and order of terms."""
+def changed(options: ModelOptions, changes: Mapping[str, Any]) -> ModelOptions:
+    """A new --vcov replaces the clusters, and new clusters replace it."""
+    if changes.keys() & {"vcov", "cluster"}:
+        options = replace(options, vcov="iid", cluster=())
+    return replace(options, **changes)
+
+
+def merge(
+    models: Sequence[tuple[str, Fitted]], changes: Mapping[str, Any], runner: Runner | None
+) -> Fitted:
+    """Each model comes with its name. The result has the first one's options and order of terms.
+
+    With a `runner`, their files are read again.
+    """
     first_name, (result, ledger) = models[0]
-    register, owners, parts = origins.Register(), dict[int, str](), list[Sums]()
+    register, owners = origins.Register(), dict[int, str]()
     everything: list[origins.Origin] = []
     for name, (theirs, own) in models:
         unlike = difference(result.design, theirs.design) or (
@@ -33,7 +45,7 @@ def merge(models: Sequence[tuple[str, Fitted]], changes: Mapping[str, Any]) -> F
                 "Fit every shard with the same options."
             )
         known = origins.identified(own.origins, everything)
-        for origin in known if own.sums.tally.n else ():
+        for origin in known:
             if origin.size != 0 and (twin := register.like(origin)):
                 raise DataError(
                     f"{owners[id(twin)]} and {name} both hold {origin.path}"
@@ -43,17 +55,21 @@ def merge(models: Sequence[tuple[str, Fitted]], changes: Mapping[str, Any]) -> F
         register.add(known)
         owners |= dict.fromkeys(map(id, known), name)
         everything += known
-        parts.append(projected(own.sums, own.design, ledger.design))
     exact = all(model.result.options.precision == "exact" for _, model in models)
-    options = replace(result.options, **changes, precision="exact" if exact else "auto")
+    options = replace(changed(result.options, changes), precision="exact" if exact else "auto")
     removed = tuple(origin for _, model in models for origin in model.ledger.removed)
+    if runner is not None:
+        return rereading.reread(options, everything, removed, runner)
+    for _, (theirs, own) in models:
+        rereading.check_sums_suffice(changed(theirs.options, changes), own)
+    parts = (projected(own.sums, own.design, ledger.design) for _, (_, own) in models if own.sums)
     return solved(
         result, options, Ledger(ledger.design, reduce(add, parts), tuple(everything), removed)
     )
 
 
 def solved(
-    before: Result,
+    before: Result | GroupedResult,
     options: ModelOptions,
     ledger: Ledger,
     notes: Sequence[str] = (),
@@ -72,19 +88,28 @@ def solved(
     return Fitted(result._replace(notes=[*notes, *moved, *result.notes]), ledger)
 
 
-def refit(model: Fitted, changes: Mapping[str, Any]) -> Fitted:
+def refit(model: Fitted, changes: Mapping[str, Any], runner: Runner | None) -> Fitted:
     result, ledger = model
-    options, design = replace(result.options, **changes), result.design
+    options, design = changed(result.options, changes), result.design
     if changes.keys() & TERMS:
-        options = _chosen(options, changes, result, ledger.design)
+        named_columns(options := _chosen(options, changes, design, ledger.design))
+    if runner is not None:
+        return rereading.reread(options, ledger.origins, ledger.removed, runner)
+    lacking = options.vif and isinstance(result, Result) and result.geometry.vif is None
+    if changes.keys() <= set(REPORTING) and not lacking:
+        combinations.check(design, options)
+        return Fitted(hypotheses.checked(result._replace(options=options)), ledger)
+    rereading.check_sums_suffice(options, ledger)
+    if changes.keys() & TERMS:
         schema = Schema("The saved model", ledger.design.columns)
-        named_columns(options)
         design = replace(resolve(replace(options, where=()), schema), where=ledger.design.where)
+        if design.effects:
+            rereading.check_sums_suffice(options, Ledger(design, None))
     return Fitted(estimation.finish(design, options, ledger, "The model"), ledger)
 
 
 def _chosen(
-    options: ModelOptions, changes: Mapping[str, Any], before: Result, summed: Design
+    options: ModelOptions, changes: Mapping[str, Any], design: Design, summed: Design
 ) -> ModelOptions:
     """What -y and -x leave open stays as it was. A predictor that becomes the target is fitted
     on all the other columns, as by `fit`."""
@@ -92,7 +117,6 @@ def _chosen(
         if changes.keys() & {"x", "y"}:
             raise UsageError("Give the model either as a formula or with -y and -x, not both.")
         return replace(options, x=(), y=(), no_intercept=changes.get("no_intercept", False))
-    design = before.design
     targets = options.y if "y" in changes else tuple(target.name for target in design.targets)
     schema = Schema("The saved model", summed.columns)
     saved = {target.name for target in summed.targets}

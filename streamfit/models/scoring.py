@@ -14,7 +14,7 @@ from streamfit.execution.passes import Reduction
 from streamfit.execution.runner import Runner
 from streamfit.inference.goodness import root
 from streamfit.models.predictor import Predictor
-from streamfit.models.result import Result
+from streamfit.models.result import GroupedResult, Result
 from streamfit.solvers.least_squares import nearest_float
 from streamfit.sources.base import Batch, Source
 
@@ -45,16 +45,18 @@ class _Errors:
         self._gram = GramAccumulator(len(sizes), len(sizes), exact=True, scratch=scratch)
 
     def add(self, batch: Batch) -> None:
-        _, _, predicted, observed, columns = self._predictor.evaluate(batch)
+        *_, predicted, observed, columns = self._predictor.evaluate(batch)
         parts = [abs(observed - predicted), observed, *(w[None] for w in columns.values())]
-        own = batch._replace(numbers=parts, labels=())
+        own = batch._replace(numbers=parts, labels=(), keys=())
         self._gram.update(block(self._design, own, drop=True, screen=True))
 
     def total(self) -> Sums:
         return self._gram.sums()
 
 
-def score(result: Result, source: Source, unseen: str, runner: Runner) -> list[Score]:
+def score(
+    result: Result | GroupedResult, source: Source, unseen: str, runner: Runner
+) -> list[Score]:
     predictor = Predictor(result, source.schema, observed=True, weighted=True, unseen=unseen)
     read, start = predictor.design, partial(_Errors, predictor, Scratch())
     targets = [target.name for target in read.targets]

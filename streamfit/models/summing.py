@@ -10,8 +10,8 @@ from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.block import block
 from streamfit.design.terms import Design
 from streamfit.errors import DataError, counted, sized
-from streamfit.execution.memory import Need, budget
 from streamfit.execution.passes import Reduction
+from streamfit.memory import Need, budget
 from streamfit.options import ModelOptions
 from streamfit.sources.base import UNRECORDED, Batch, Kind, Request, Schema
 
@@ -85,6 +85,7 @@ def request(design: Design) -> Request:
         batch_rows=block_rows(width),
         split_rows=max(_SPLIT_VALUES // width, 32 * width),
         labels=design.label_inputs,
+        keys=design.key_inputs,
         lengths=design.vectors,
         observed=bool(design.targets),
         where=design.where,

@@ -13,7 +13,7 @@ from streamfit.arithmetic.exact import Exact
 from streamfit.errors import DataError, UsageError, counted, hidden, listed
 from streamfit.execution.runner import Runner
 from streamfit.files import File
-from streamfit.models import origins, reuse, summing
+from streamfit.models import estimation, origins, rereading, reuse
 from streamfit.models.linear import PROMISED_DIGITS
 from streamfit.models.origins import Origin, Register
 from streamfit.models.result import Fitted, Ledger
@@ -47,21 +47,33 @@ class Update:
                 self._newcomers(names) if (names := paths_in(data)) else self._opened(data)
             )
 
-    def run(self, changes: Mapping[str, Any], runner: Runner) -> Fitted:
-        options, ledger = replace(self._before.options, **changes), self._ledger
-        memory = runner.options.memory
-        if source := self.source:
+    def run(self, changes: Mapping[str, Any], runner: Runner, *, reread: bool) -> Fitted:
+        options, ledger = reuse.changed(self._before.options, changes), self._ledger
+        leaving = {id(origin): origin for _, origin in self._leaving}
+        known = [origin for origin in ledger.origins if id(origin) not in leaving]
+        removed, memory = (*ledger.removed, *leaving.values()), runner.options.memory
+        if reread:
+            new = origins.of_source(self.source, self._read, None) if self.source else ()
+            result, ledger = rereading.reread(options, [*known, *new], removed, runner)
+            return Fitted(result._replace(notes=[*self._notes, *result.notes]), ledger)
+        rereading.check_sums_suffice(options, ledger)
+        sums: Any = ledger.sums
+        if self.source:
+            # A group that turned out to need exact sums could not be read again, so all get them.
+            own = replace(options, precision="exact") if options.by else options
             salt = len(ledger.origins) + len(ledger.removed)
-            sums = runner.reduce(source, summing.first_pass(ledger.design, options, memory, salt))
-            new = [
-                o._replace(sample=k.sample, checksum=k.checksum)
-                if (k := self._known.get(o.path))
-                else o
-                for o in origins.of_source(source, self._read, sums)
-            ]
-            ledger = ledger._replace(sums=ledger.sums + sums, origins=(*ledger.origins, *new))
+            more = runner.reduce(
+                self.source, estimation.first_pass(ledger.design, own, memory, salt)
+            )
+            sums += more
+            for origin in origins.of_source(self.source, self._read, more):
+                digests = self._known.get(origin.path, origin)
+                known.append(origin._replace(sample=digests.sample, checksum=digests.checksum))
         if self._leaving:
-            ledger = self._without_leavers(ledger, options, runner)
+            sums = self._without_leavers(sums, options, runner)
+        ledger = Ledger(
+            ledger.design, sums.aligned() if options.by else sums, tuple(known), removed
+        )
         model = reuse.solved(self._before, options, ledger, self._notes, memory)
         if self._leaving and model.result.digits < min(PROMISED_DIGITS, self._before.digits):
             raise self._too_costly()
@@ -127,8 +139,18 @@ class Update:
             elif twin and origins.surely_same(twin, origin):
                 self._register.discard(twin)
                 leaving.append((file, twin))
+            elif twin and twin.path != origin.path:
+                raise DataError(
+                    f"{file.name} looks like {twin.path}, which has no checksum to prove it. "
+                    "Name that file itself, or fit again."
+                )
             elif twin or self._register.at(origin.path):
                 raise _changed(file, "Name a copy of it as it was, or fit again")
+            elif file.size and (other := self._register.elsewhere(origin)):
+                raise DataError(
+                    f"{file.name} has the content of {other.path}, but not its hive keys. "
+                    "Put it in folders of the same key=value names."
+                )
             elif file.size:
                 raise DataError(
                     f"{file.name} is not in the model, so it cannot be taken out. "
@@ -139,28 +161,26 @@ class Update:
             self._notes.append(f"Removed earlier, so skipped: {_files(skipped)}.")
         return leaving
 
-    def _without_leavers(self, ledger: Ledger, options: ModelOptions, runner: Runner) -> Ledger:
+    def _without_leavers(self, before: Any, options: ModelOptions, runner: Runner) -> Any:
         """They are read again as they were then, and summed exactly."""
-        sums, exact = ledger.sums, replace(options, precision="exact")
-        reduction = summing.first_pass(ledger.design, exact, runner.options.memory)
-        rounded: list[Sums] = []
+        sums, exact, rounded = before, replace(options, precision="exact"), []
+        reduction = estimation.first_pass(self._ledger.design, exact, runner.options.memory)
         for (read, was_exact), pairs in groupby(self._leaving, lambda p: (p[1].read, p[1].exact)):
             if own := [file for file, _ in pairs if file.size]:
                 source = Dataset(own, [], own[0].name, parse(ReadOptions, read), self._wanted)
                 part = runner.reduce(source, reduction)
-                sums, rounded = sums - part, rounded + [part] * (not was_exact)
+                sums -= part
+                rounded += [part] * (not was_exact)
         if sums.tally.n <= 0:
             raise DataError(
                 "No row would be left in the model. Add the new files in the same call."
             )
-        for part in rounded:
-            sums = replace(sums, noise=sums.noise + _noise_left(ledger.sums, part, sums))
-        if not _resolved(sums):
-            raise self._too_costly()
-        leaving = {id(origin) for _, origin in self._leaving}
-        kept = tuple(origin for origin in ledger.origins if id(origin) not in leaving)
-        removed = (*ledger.removed, *(origin for _, origin in self._leaving))
-        return Ledger(ledger.design, sums, kept, removed)
+        if isinstance(sums, Sums):  # the errors of groups follow from their plain sums
+            for part in rounded:
+                sums = replace(sums, noise=sums.noise + _noise_left(before, part, sums))
+            if not _resolved(sums):
+                raise self._too_costly()
+        return sums
 
     def _too_costly(self) -> DataError:
         return DataError(

@@ -1,13 +1,24 @@
 """Results as text for people."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from streamfit.errors import counted, listed, printable, sized
+from streamfit.models.result import GroupedResult, Result
+from streamfit.report.record import notes, records
 
 _WIDTH = 80
 _MOST_NOTES = 20
+_MOST_GROUPS = 12
+
+
+def summaries(result: Result | GroupedResult) -> str:
+    if isinstance(result, Result):
+        return "\n\n\n".join(map(summary, records(result)))
+    own = (result.of_target(at) for at in range(len(result.design.targets)))
+    return "\n\n\n".join(map(_of_groups, own))
 
 
 def summary(model: Mapping[str, Any]) -> str:
@@ -15,61 +26,151 @@ def summary(model: Mapping[str, Any]) -> str:
     percent = f"{100 * model['level']:g}%"
     rows = [["term", "estimate", "std error", "t", "p", f"[{percent}", "interval]"]]
     for term in model["terms"]:
-        if term["estimate"] is None:
-            rows.append([term["term"], "aliased"])
-            continue
-        ends = (number(term[end], 5) for end in ("lower", "upper"))
-        estimates = number(term["estimate"], 7), number(term["std_error"], 4)
-        rows.append(
-            [term["term"], *estimates, number(term["statistic"], 4), _p(term["p_value"]), *ends]
-        )
-
-    df_model = model["rank"] - model["centred"]
-    fit = [
-        f"R²{'' if model['centred'] else ' (uncentred)'} {number(model['r_squared'])}, "
-        f"adjusted {number(model['adj_r_squared'])}",
-        f"residual SD {number(model['residual_sd'])} on {model['df_resid']:,} df",
-        f"F({df_model}, {model['df_resid']}) {number(model['f_statistic'])}, "
-        f"p {_p(model['f_p_value'])}",
-        f"log-likelihood {number(model['log_likelihood'], 7)}, "
-        f"AIC {number(model['aic'], 7)}, BIC {number(model['bic'], 7)}",
-        f"condition number {number(model['condition_number'], 3)}, "
-        f"at least {model['digits']} correct digits",
-    ]
-    notes = model["notes"][:_MOST_NOTES]
-    if len(model["notes"]) > _MOST_NOTES:
-        notes.append(f"See --json for {counted(len(model['notes']) - _MOST_NOTES, 'more note')}.")
-    if references := model["reference_levels"]:
-        levels = ", ".join(f"{name} = {level}" for name, level in references.items())
-        notes.append(f"Reference levels: {levels}.")
-    if left_out := model["columns_left_out"]:
-        names = ", ".join(f"{name} ({reason})" for name, reason in left_out.items())
-        notes.append(f"Not used as predictors: {names}.")
-    formula = textwrap.shorten(printable(model["formula"]), 3 * _WIDTH - 20, placeholder=" ...")
+        ends = [number(term[end], 5) for end in ("lower", "upper") if term["estimate"] is not None]
+        rows.append([term["term"], *_estimates(term), *ends])
     sections = [
-        _wrapped([formula, _rows_line(model)]),
-        aligned(rows),
-        _wrapped(fit),
-        _wrapped(notes),
+        _wrapped(_heading(model)),
+        aligned(rows) if model["terms"] else "",
+        _wrapped(_fit(model)),
+        *_tests(model),
+        _wrapped(_notes(model)),
     ]
     return "\n\n".join(filter(None, sections))
 
 
-def scores(records: Sequence[Mapping[str, Any]]) -> str:
+def _of_groups(result: GroupedResult) -> str:
+    """One table, of the first groups."""
+    shown, count = list(islice(records(result), _MOST_GROUPS)), len(result.groups.n)
+    names = ", ".join(shown[0]["group"])
+    rows = [[f"{names} / term", "estimate", "std error", "t", "p"]]
+    for model in shown:
+        rows.append(
+            [
+                f"{_values(model['group'])}: {counted(model['n'], 'row')}, R² {number(model['r_squared'], 4)}"
+            ]
+        )
+        rows += ([f"  {term['term']}", *_estimates(term)] for term in model["terms"] if model["n"])
+    found = [f"{_values(model['group'])}: {model['error']}." for model in shown if model["error"]]
+    if count > len(shown):
+        found.append(f"The first {len(shown)} groups are shown. -o TABLE and --json give all.")
+    tally = result.tally
+    whole = shown[0] | {
+        "n": tally.n,
+        "rows_dropped": tally.dropped,
+        "missing": tally.missing,
+        "group": {},
+    }
+    whole |= {
+        "rows_zero_weight": tally.weightless,
+        "notes": found + notes(result),
+        "reference_levels": {},
+    }
+    whole["n_clusters"] = dict.fromkeys(shown[0].get("n_clusters", {}))
+    heading = [*_heading(whole), f"{counted(count, 'group')} by {names}"]
+    return "\n\n".join(filter(None, [_wrapped(heading), aligned(rows), _wrapped(_notes(whole))]))
+
+
+def _values(group: Mapping[str, Any]) -> str:
+    return ", ".join(map(str, group.values()))
+
+
+def _estimates(term: Mapping[str, Any]) -> list[str]:
+    if term["estimate"] is None:
+        return ["aliased"]
+    sizes = number(term["estimate"], 7), number(term["std_error"], 4), number(term["statistic"], 4)
+    return [*sizes, _p(term["p_value"])]
+
+
+def _heading(model: Mapping[str, Any]) -> list[str]:
+    formula = textwrap.shorten(printable(model["formula"]), 3 * _WIDTH - 20, placeholder=" ...")
+    lines = [formula, _rows_line(model)]
+    if "effects" in model:
+        lines.append(
+            "absorbed: "
+            + ", ".join(f"{k} ({counted(v, 'level')})" for k, v in model["effects"].items())
+        )
+    if clusters := model.get("n_clusters"):
+        kinds = (f"{k} ({counted(v, 'cluster')})" if v else k for k, v in clusters.items())
+        lines.append(f"errors clustered by {' and '.join(kinds)}")
+    elif model["vcov"] != "iid":
+        lines.append(f"robust errors ({model['vcov']})")
+    return lines
+
+
+def _fit(model: Mapping[str, Any]) -> list[str]:
+    absorbs, instruments = "effects" in model, "first_stage" in model
+    df_model = model["rank"] - (model["centred"] and not absorbs)
+    df = min(model["n_clusters"].values()) - 1 if model.get("n_clusters") else model["df_resid"]
+    within = f", within {number(model['within_r_squared'])}" if absorbs else ""
+    lines = [
+        f"R²{'' if model['centred'] else ' (uncentred)'} {number(model['r_squared'])}, "
+        f"adjusted {number(model['adj_r_squared'])}{within}",
+        f"residual SD {number(model['residual_sd'])} on {model['df_resid']:,} df",
+        f"F({df_model}, {df}) {number(model['f_statistic'])}, p {_p(model['f_p_value'])}",
+    ]
+    for own in model.get("first_stage", ()):
+        lines.append(
+            f"first stage of {own['term']}: F {number(own['statistic'])} on {counted(own['df'], 'instrument')}, p {_p(own['p_value'])}"
+        )
+    if own := model.get("overidentification"):
+        lines.append(
+            f"over-identification: {own['test']} {number(own['statistic'])} on {own['df']} df, p {_p(own['p_value'])}"
+        )
+    if not instruments:
+        lines.append(
+            f"log-likelihood {number(model['log_likelihood'], 7)}, "
+            f"AIC {number(model['aic'], 7)}, BIC {number(model['bic'], 7)}"
+        )
+    return [
+        *lines,
+        f"condition number {number(model['condition_number'], 3)}, at least {model['digits']} correct digits",
+    ]
+
+
+def _tests(model: Mapping[str, Any]) -> Iterator[str]:
+    def outcome(test: Mapping[str, Any]) -> list[str]:
+        return [str(test["df"]), number(test["statistic"]), _p(test["p_value"])]
+
+    if anova := model.get("anova"):
+        sums = anova[0]["sum_sq"] is not None
+        rows = [[own["term"], *[number(own["sum_sq"], 7)] * sums, *outcome(own)] for own in anova]
+        yield aligned([["type II test", *["sum of squares"] * sums, "df", "F", "p"], *rows])
+    if tests := model.get("tests"):
+        yield aligned(
+            [["Wald test", "df", "F", "p"], *([own["hypothesis"], *outcome(own)] for own in tests)]
+        )
+    if vif := model.get("vif"):
+        yield aligned([["term", "VIF"], *([term, number(value, 4)] for term, value in vif.items())])
+
+
+def _notes(model: Mapping[str, Any]) -> list[str]:
+    found: list[str] = model["notes"][:_MOST_NOTES]
+    if len(model["notes"]) > _MOST_NOTES:
+        found.append(f"See --json for {counted(len(model['notes']) - _MOST_NOTES, 'more note')}.")
+    if references := model["reference_levels"]:
+        levels = ", ".join(f"{name} = {level}" for name, level in references.items())
+        found.append(f"Reference levels: {levels}.")
+    if left_out := model["columns_left_out"]:
+        names = ", ".join(f"{name} ({reason})" for name, reason in left_out.items())
+        found.append(f"Not used as predictors: {names}.")
+    return found
+
+
+def scores(found: Sequence[Mapping[str, Any]]) -> str:
     rows = [["target", "n", "dropped", "RMSE", "MAE", "R²"]]
-    for score in records:
+    for score in found:
         counts = (f"{score[name]:,}" for name in ("n", "rows_dropped"))
         errors = (number(score[name], 7) for name in ("rmse", "mae", "r_squared"))
         rows.append([score["target"], *counts, *errors])
     return aligned(rows)
 
 
-def sources(records: Sequence[Mapping[str, Any]]) -> str:
-    sizes = ["" if own["size"] is None else sized(own["size"]) for own in records]
+def sources(found: Sequence[Mapping[str, Any]]) -> str:
+    sizes = ["" if own["size"] is None else sized(own["size"]) for own in found]
     width = max(map(len, sizes), default=0)
     return "\n".join(
         f"{size:>{width}}  {own['modified'] or '':25}  {printable(own['path'])}"
-        for size, own in zip(sizes, records, strict=True)
+        for size, own in zip(sizes, found, strict=True)
     )
 
 
@@ -93,10 +194,15 @@ def _rows_line(model: Mapping[str, Any]) -> str:
     parts = [counted(model["n"], "observation" if model["frequency"] else "row")]
     parts += [f"{role} {model[role]}" for role in ("weights", "frequency") if model[role]]
     parts += [f"where {condition}" for condition in model["where"]]
+    parts += [f"{name} = {value}" for name, value in model["group"].items()]
     if model["rows_dropped"]:
-        worst = sorted(model["missing"].items(), key=lambda item: -item[1])
+        worst = sorted((model["missing"] or {}).items(), key=lambda item: -item[1])
         where = listed((f"{name} {count:,}" for name, count in worst), 4)
-        parts.append(f"{model['rows_dropped']:,} dropped for missing values ({where})")
+        parts.append(
+            f"{model['rows_dropped']:,} dropped for missing values" + f" ({where})" * bool(where)
+        )
+    if model.get("singletons"):
+        parts.append(f"{counted(model['singletons'], 'singleton')} not counted")
     if model["rows_zero_weight"]:
         parts.append(f"{model['rows_zero_weight']:,} of weight 0 not counted")
     return "; ".join(parts)
@@ -122,11 +228,11 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     A name that would push the table past 80 columns gets a line of its own.
     """
     rows = [list(map(printable, row)) for row in rows]
-    widths = [max(len(row[at]) for row in rows if at < len(row)) for at in range(len(rows[0]))]
+    widths = [max(len(row[at]) for row in rows if at < len(row) > 1) for at in range(len(rows[0]))]
     first = min(widths[0], max(_WIDTH - sum(widths[1:]) - 2 * len(widths[1:]), 10))
     lines = []
     for name, *cells in rows:
-        label = name.ljust(first) if len(name) <= first else f"{name}\n{' ' * first}"
+        label = name.ljust(first) if len(name) <= first or not cells else f"{name}\n{' ' * first}"
         lines.append("  ".join([label, *map(str.rjust, cells, widths[1:])]).rstrip())
     return "\n".join(lines)
 

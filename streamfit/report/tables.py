@@ -1,35 +1,20 @@
-"""Results as Arrow tables, and tables as CSV or Parquet files."""
+"""Tables as CSV or Parquet files."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import IO, Any
+from typing import IO
 
-import numpy as np
 import pyarrow as pa
 
 from streamfit import files
 from streamfit.errors import DataError, UsageError
-from streamfit.report.record import TERM_FIELDS
 from streamfit.sources import arrow
 from streamfit.sources.base import Kind
 
 _GROUP_ROWS = 1 << 18
 # A spreadsheet would run a cell that starts like this, unless the cell is a number.
 _FORMULA = r"^([=@\t\r]|[-+][0-9.,]*([eE][-+]?[0-9]*)?[^0-9.,eE+-]|[-+][0-9.,]*[-+])"
-
-
-def coefficients(records: Sequence[Mapping[str, Any]]) -> pa.Table:
-    """A row for each term. With several targets, a first column names the target."""
-    rows = [{"target": model["target"], **term} for model in records for term in model["terms"]]
-    names = ["target"] * (len(records) > 1) + list(TERM_FIELDS)
-    columns = [
-        arrow.from_texts([row[name] for row in rows])
-        if name in ("target", "term")
-        else arrow.from_floats(np.array([row[name] for row in rows], float))
-        for name in names
-    ]
-    return pa.Table.from_arrays(columns, names)
 
 
 def check_suffix(path: str | None) -> None:

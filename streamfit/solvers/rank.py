@@ -36,7 +36,8 @@ def factor(gram: Exact, rounded: Floats, tolerance: Floats) -> Factor:
 
     `tolerance` is τₖ‖xₖ‖, and is positive.
     """
-    size = len(tolerance)
+    if not (size := len(tolerance)):
+        return Factor(rounded, np.empty(0, bool))
     # Growth costs the standard errors digits, and another round costs little on a small matrix.
     harmless = 16 if size <= 100 else 1000
     basis, metric = None, rounded

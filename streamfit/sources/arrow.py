@@ -5,7 +5,7 @@ scalars all import pandas, which takes longer than many fits.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -16,12 +16,10 @@ import pyarrow as pa
 from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.errors import DataError
 from streamfit.files import File
-from streamfit.sources.base import Batch, Column, Kind, Request, Schema
+from streamfit.sources.base import Column, Kind, Schema
 from streamfit.sources.labels import Labels
 
 Values: TypeAlias = pa.Array | pa.ChunkedArray
-_VIEWABLE = (pa.FloatingPointArray, pa.IntegerArray)
-_EVEN_ROWS = 512
 _PER_DAY = {"s": 86400, "ms": 86400e3, "us": 86400e6, "ns": 86400e9}
 
 
@@ -121,6 +119,31 @@ def numbers(values: Values) -> Array:
     return np.where(_bits(values, 0), result, np.nan) if values.null_count else result
 
 
+def integers(values: Values) -> tuple[Array, None, Mask | None]:
+    """The fields of `Keys`, for a column of whole numbers."""
+    values = _single(values)
+    if not len(values):
+        return np.empty(0, np.int64), None, None
+    found = view(values, str(_dtype(values.type))).astype(np.int64, copy=False)
+    return found, None, ~_bits(values, 0) if values.null_count else None
+
+
+def is_text(type: pa.DataType) -> bool:
+    return kind_of(type) is Kind.TEXT
+
+
+def take(values: pa.Array, rows: Array) -> pa.Array:
+    from pyarrow._compute import call_function
+
+    return call_function("take", [values, from_integers(rows)])
+
+
+def _single(values: Values) -> pa.Array:
+    if not isinstance(values, pa.ChunkedArray):
+        return values
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+
+
 def cast(values: Values, type: pa.DataType) -> Values:
     """As `values.cast`, which would spend 30 ms on importing all of pyarrow.compute."""
     from pyarrow._compute import CastOptions, call_function
@@ -132,8 +155,7 @@ def encoded(values: Values) -> tuple[Array, pa.Array]:
     """Codes, with -1 for null, and the distinct values."""
     from pyarrow._compute import call_function
 
-    if isinstance(values, pa.ChunkedArray):
-        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    values = _single(values)
     if pa.types.is_float16(values.type) or pa.types.is_null(values.type):
         values = cast(values, pa.float32())
     if not pa.types.is_dictionary(values.type):
@@ -188,6 +210,11 @@ def from_floats(values: Floats) -> pa.Array:
     return pa.Array.from_buffers(pa.float64(), len(values), [validity, data])
 
 
+def from_integers(values: Array) -> pa.Array:
+    data = pa.py_buffer(np.ascontiguousarray(values, np.int64))
+    return pa.Array.from_buffers(pa.int64(), len(values), [None, data])
+
+
 def from_truths(values: Mask) -> pa.Array:
     bits = pa.py_buffer(np.packbits(values, bitorder="little"))
     return pa.Array.from_buffers(pa.bool_(), len(values), [None, bits])
@@ -203,65 +230,3 @@ def from_texts(texts: Sequence[str]) -> pa.Array:
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(texts), buffers)
-
-
-def batches(
-    rows: int,
-    columns: Sequence[Any],
-    request: Request,
-    place: Callable[[int], str],
-    share: float,
-) -> Iterator[Batch]:
-    """Cut the request's numbers, labels and verbatim columns, given in that order, into batches.
-
-    A numpy entry is (columns, rows), and may stand for several of the numbers.
-    """
-    last = len(columns) - len(request.verbatim)
-    first = last - len(request.labels)
-    if not rows:
-        return
-    # A short last batch would have to wait for more rows, at the cost of a copy.
-    step = request.batch_rows
-    if rows > step >= _EVEN_ROWS:
-        step = min(-(-rows // (-(-rows // step) * _EVEN_ROWS)) * _EVEN_ROWS, step)
-    held = [c if isinstance(c, np.ndarray) else _unwrapped(c) for c in columns[:first]]
-    coded = [c if isinstance(c, Labels) else labels(c) for c in columns[first:last]]
-    for start in range(0, rows, step):
-        own = slice(start, min(start + step, rows))
-        parts = (
-            held
-            if rows <= step
-            else [c[:, own] if isinstance(c, np.ndarray) else c[own] for c in held]
-        )
-        parts = [c if isinstance(c, np.ndarray) else np.atleast_2d(numbers(c)) for c in parts]
-        verbatim = [_chunked(column[own]) for column in columns[last:]]
-        count = own.stop - start
-        yield Batch(
-            count,
-            parts,
-            verbatim,
-            offset(place, start),
-            share * count / rows,
-            [c[own] for c in coded],
-        )
-
-
-def _unwrapped(values: Values) -> Values | Array:
-    """A numpy view if the column allows one; if not, it is converted a batch at a time."""
-    if type(values) is pa.ChunkedArray and values.num_chunks == 1:
-        values = values.chunk(0)
-    if isinstance(values, _VIEWABLE) and not values.null_count:
-        return np.from_dlpack(values)[None]
-    return values
-
-
-def _chunked(values: Values) -> pa.ChunkedArray:
-    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
-
-
-def offset(place: Callable[[int], str], start: int) -> Callable[[int], str]:
-    return lambda row: place(start + row)
-
-
-def row_place(name: str, start: int) -> Callable[[int], str]:
-    return lambda row: f"{name}, row {start + row + 1:,}"

@@ -23,6 +23,8 @@ from streamfit.sources.labels import Labels
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from streamfit.sources.keys import Keys
+
 
 UNRECORDED = "unrecorded"  # the type of a column in a model of format version 1
 
@@ -62,6 +64,12 @@ class Request(NamedTuple):
     lengths: tuple[tuple[str, int], ...] = ()  # of the list columns among the numbers
     observed: bool = False  # whether the rows are taken as observations, not just predicted
     where: Any = None  # a bound condition; what cannot meet it need not be read
+    keys: tuple[str, ...] = ()  # delivered as `Keys`
+
+    @property
+    def others(self) -> tuple[str, ...]:
+        """The columns that come after the numbers."""
+        return self.labels + self.keys + self.verbatim
 
 
 class Batch(NamedTuple):
@@ -71,6 +79,7 @@ class Batch(NamedTuple):
     place: Callable[[int], str]  # of a row, such as "a.csv, line 7"
     share: float  # of the source's size
     labels: Sequence[Labels] = ()
+    keys: Sequence[Keys] = ()
 
     def columns(self) -> Iterator[Array]:
         """The numbers, one column at a time."""
@@ -84,6 +93,7 @@ class Batch(NamedTuple):
             rows=len(rows),
             numbers=[taken(part, rows) for part in self.numbers],
             labels=[labels[rows] for labels in self.labels],
+            keys=[keys[rows] for keys in self.keys],
             place=lambda row: self.place(int(rows[row])),
         )
 
@@ -194,8 +204,8 @@ class Schema:
             positions[key(column.name)].append(position)
         return positions
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._exact or folded(name) in self._loose
+    def __contains__(self, name: object) -> bool:
+        return name in self._exact or folded(str(name)) in self._loose
 
     def __getitem__(self, name: str) -> Column:
         return self.columns[self.position(name)]
@@ -221,7 +231,7 @@ class Schema:
         return found[0]
 
     def positions(self, request: Request) -> tuple[list[int], list[int]]:
-        """Of the request's numbers, and of its labels followed by its verbatim columns."""
+        """Of the request's numbers, and of its other columns."""
         if request not in self._found:
             numbers = list(map(self.position, request.numbers))
             for column in self.columns if request.only is not None else ():
@@ -231,7 +241,7 @@ class Schema:
                     and column.name not in (request.only or ())
                 ):
                     self._check_extra(column.name, request.only or frozenset())
-            others = list(map(self.position, request.labels + request.verbatim))
+            others = list(map(self.position, request.others))
             lengths = dict(request.lengths)
             for name in request.numbers:
                 if request.dates is not None:

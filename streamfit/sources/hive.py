@@ -23,6 +23,7 @@ from streamfit.sources.base import (
     Split,
     days,
 )
+from streamfit.sources.keys import Keys
 from streamfit.sources.labels import Labels, number_or_text
 from streamfit.sources.pruning import ruled_out
 
@@ -81,6 +82,11 @@ def _number(value: Value) -> float:
     return np.nan if value is None else days(value) if isinstance(value, date) else float(value)
 
 
+def _labels(text: str, rows: int) -> Labels:
+    """A label keeps its spelling: the design knows whether 01 is the number 1."""
+    return Labels.of_values(np.zeros(rows, np.intp), [_value(text, Kind.TEXT)])
+
+
 class Partitioned:
     """A file with its keys as more columns. A column of the file itself takes precedence."""
 
@@ -104,7 +110,10 @@ class Partitioned:
             return tuple(filter(self._inner.schema.__contains__, names))
 
         inner = request._replace(
-            numbers=own(request.numbers), labels=own(request.labels), verbatim=own(request.verbatim)
+            numbers=own(request.numbers),
+            labels=own(request.labels),
+            keys=own(request.keys),
+            verbatim=own(request.verbatim),
         )
         for split in self._inner.splits(inner, portion):
             yield partial(self._read, split, request)
@@ -113,19 +122,20 @@ class Partitioned:
         widths = [self.schema[name].length or 1 for name in request.numbers]
         number_keys = self._keys_among(request.numbers, accumulate(widths, initial=0))
         label_keys = self._keys_among(request.labels, count())
+        key_keys = self._keys_among(request.keys, count())
         verbatim_keys = self._keys_among(request.verbatim, count())
         for batch in split():
             numbers = [column[None] for column in batch.columns()]
-            labels, verbatim = list(batch.labels), list(batch.verbatim)
+            labels, keys, verbatim = list(batch.labels), list(batch.keys), list(batch.verbatim)
             for at, text, kind in number_keys:
                 numbers.insert(at, np.full((1, batch.rows), _number(_value(text, kind))))
             for at, text, _ in label_keys:
-                # A label keeps its spelling: the design knows whether 01 is the number 1.
-                codes = np.zeros(batch.rows, np.intp)
-                labels.insert(at, Labels.of_values(codes, [_value(text, Kind.TEXT)]))
+                labels.insert(at, _labels(text, batch.rows))
+            for at, text, _ in key_keys:
+                keys.insert(at, Keys.of(_labels(text, batch.rows)))
             for at, text, kind in verbatim_keys:
                 verbatim.insert(at, arrow.repeated(_value(text, kind), kind, batch.rows))
-            yield batch._replace(numbers=numbers, labels=labels, verbatim=verbatim)
+            yield batch._replace(numbers=numbers, labels=labels, keys=keys, verbatim=verbatim)
 
     def _keys_among(
         self, names: Sequence[str], places: Iterable[int]

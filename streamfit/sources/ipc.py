@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from streamfit.files import File
-from streamfit.sources import arrow
+from streamfit.sources import arrow, batching
 from streamfit.sources.base import Batch, Portion, Request, Split
 
 _SPLIT_BYTES = 64_000_000
@@ -47,10 +47,12 @@ class IpcFile:
                 batch.validate(full=True)  # the format has no checks of its own
                 columns = [batch.column(fields.index(position)) for position in positions]
                 place = partial(self._place, number)
-                yield from arrow.batches(batch.num_rows, columns, request, place, self._batch_bytes)
+                yield from batching.batches(
+                    batch.num_rows, columns, request, place, self._batch_bytes
+                )
 
     def _place(self, number: int, row: int) -> str:
         """The rows before a batch are counted only when an error needs them."""
         with self._opened([0]) as reader:
             before = sum(reader.get_batch(earlier).num_rows for earlier in range(number))
-        return arrow.row_place(self._file.name, before)(row)
+        return batching.row_place(self._file.name, before)(row)

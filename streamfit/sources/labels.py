@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
-from itertools import compress, repeat
+from itertools import compress, count, repeat
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,10 @@ class Labels:
     def coded(self, codes: Mapping[str, int], unknown: int) -> Array:
         """Each row's code under another coding. Missing stays -1."""
         return np.array([*map(codes.get, self.levels, repeat(unknown)), -1]).take(self.codes)
+
+
+def positions(some: Sequence[str], among: Sequence[str]) -> Array:
+    return np.fromiter(map(dict(zip(among, count())).__getitem__, some), np.intp, len(some))
 
 
 def level_text(value: Any) -> str:

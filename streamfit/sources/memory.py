@@ -14,7 +14,7 @@ import pyarrow as pa
 from streamfit.arithmetic import Array
 from streamfit.errors import DataError, UsageError, counted, listed
 from streamfit.files import File
-from streamfit.sources import arrow
+from streamfit.sources import arrow, batching
 from streamfit.sources.base import (
     WHOLE,
     Batch,
@@ -79,8 +79,8 @@ class Frame(InMemory):
         for start in range(0, self.rows, step):
             own = slice(start, min(start + step, self.rows))
             cut = [c[:, own] if isinstance(c, np.ndarray) else c[own] for c in columns]
-            count, place = own.stop - start, arrow.row_place(self.name, first_row + start)
-            yield partial(arrow.batches, count, cut, request, place, count)
+            count, place = own.stop - start, batching.row_place(self.name, first_row + start)
+            yield partial(batching.batches, count, cut, request, place, count)
 
     def _runs(self, positions: list[int]) -> list[Any]:
         """The columns, with neighbours in a matrix taken together."""

@@ -15,7 +15,7 @@ from pyarrow._parquet import ParquetReader
 
 from streamfit.arithmetic.scratch import Scratch
 from streamfit.files import File
-from streamfit.sources import arrow
+from streamfit.sources import arrow, batching
 from streamfit.sources.base import Batch, Portion, Request, Schema, Split, days
 from streamfit.sources.pruning import ruled_out
 
@@ -79,9 +79,7 @@ class ParquetFile:
 
     def reader_bytes(self, request: Request) -> int:
         longest = max(self._rows, default=0)
-        columns = len(request.numbers + request.labels + request.verbatim) + sum(
-            n for _, n in request.lengths
-        )
+        columns = len(request.numbers + request.others) + sum(n for _, n in request.lengths)
         return columns * min(10 * max(longest, request.batch_rows), _STREAMING_BYTES)
 
     @cached_property
@@ -127,10 +125,11 @@ class ParquetFile:
         # Text decodes fastest as codes. Asking that of a stored dictionary would lose its order.
         texts = [
             p
-            for p in map(self.schema.position, request.labels)
+            for p in map(self.schema.position, request.labels + request.keys)
             if self._types.field(p).type in _TEXT
         ]
-        coded = [self._leaves[p].start for p in texts if positions.count(p) == 1]
+        verbatim = set(map(self.schema.position, request.verbatim))
+        coded = sorted({self._leaves[p].start for p in texts if p not in verbatim})
         buffer = 1 << 14
         if self._file.remote:
             long = max(rows[groups.start : groups.stop]) > _WHOLE_ROWS
@@ -139,8 +138,8 @@ class ParquetFile:
             for run in _runs(groups, rows, request.batch_rows):
                 start, stop = starts[run.start], starts[run.stop]
                 for count, columns in self._decode(reader, run, stop - start, positions, request):
-                    place = arrow.row_place(self._file.name, start)
-                    yield from arrow.batches(count, columns, request, place, count * row_size)
+                    place = batching.row_place(self._file.name, start)
+                    yield from batching.batches(count, columns, request, place, count * row_size)
                     start += count
                     del columns
                 if start != stop:
@@ -162,7 +161,7 @@ class ParquetFile:
             columns = self._whole_columns(reader, run, rows, positions)
             if (
                 rows > request.batch_rows
-                and not request.labels
+                and not request.others
                 and {self._types.field(p).type for p in positions} == _DOUBLE
             ):
                 # Arrow would round each column's memory up by a third, and could not reuse it.

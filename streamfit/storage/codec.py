@@ -1,6 +1,7 @@
 """Plain data as JSON and arrays, and back.
 
-A record is an object, a sequence is a list, and an array is the name of a member. Reading follows
+A record is an object, a sequence is a list, and an array is the name of a member. Arrow text is
+two arrays. Reading follows
 the type annotations of what is expected, so a file names no class and cannot choose what is built.
 """
 
@@ -13,6 +14,7 @@ from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
+import pyarrow as pa
 
 from streamfit.arithmetic import Array
 from streamfit.arithmetic.exact import Exact
@@ -24,11 +26,17 @@ def encode(value: Any, arrays: dict[str, Array]) -> Any:
         return float(value) if math.isfinite(value) else str(value)
     if value is None or isinstance(value, str | int):
         return value
+    if isinstance(value, np.generic):
+        return encode(value.item(), arrays)
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, np.ndarray):
         arrays[name := str(len(arrays))] = value
         return name
+    if isinstance(value, pa.Array):
+        _, ends, text = (value := pa.concat_arrays([value])).buffers()
+        parts = np.frombuffer(ends, np.int64, len(value) + 1), np.frombuffer(text or b"", np.uint8)
+        return encode(parts, arrays)
     if isinstance(value, Mapping):
         return {key: encode(item, arrays) for key, item in value.items()}
     if names := _field_names(type(value)):  # type: ignore[arg-type]
@@ -45,7 +53,8 @@ def decode(kind: Any, stored: Any, arrays: Mapping[str, Array]) -> Any:
         if stored is None and NoneType in parts:
             return None
         kinds = [part for part in parts if part is not NoneType]
-        return decode(type(stored) if type(stored) in kinds else kinds[0], stored, arrays)
+        fitting = (k for k in kinds if k is type(stored) or _has_fields(k, stored))
+        return decode(next(fitting, kinds[0]), stored, arrays)
     if origin is np.ndarray:
         (dtype,) = get_args(parts[1])
         array = arrays[stored]
@@ -59,6 +68,13 @@ def decode(kind: Any, stored: Any, arrays: Mapping[str, Array]) -> Any:
         return tuple(items) if origin is tuple else items
     if kind is float or issubclass(kind, Enum):
         return kind(stored)
+    if kind is pa.Array:
+        ends, text = (arrays[name] for name in stored)
+        buffers = [None, pa.py_buffer(ends), pa.py_buffer(text)]
+        (texts := pa.Array.from_buffers(pa.large_string(), len(ends) - 1, buffers)).validate(
+            full=True
+        )
+        return texts
     if kind is Exact:
         digits = arrays[stored["digits"]].astype(np.int32, casting="equiv", copy=False)
         return Exact(digits, _expected(int, stored["low"]))
@@ -66,6 +82,10 @@ def decode(kind: Any, stored: Any, arrays: Mapping[str, Array]) -> Any:
         hints = _hints(kind)
         return kind(**{name: decode(hints[name], item, arrays) for name, item in stored.items()})
     return _expected(kind, stored)
+
+
+def _has_fields(kind: Any, stored: Any) -> bool:
+    return isinstance(stored, dict) and stored.keys() <= set(_field_names(kind))
 
 
 @cache

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
+import numpy as np
 import pyarrow as pa
 
 from streamfit.arithmetic import Floats
 from streamfit.options import ReadOptions
+from streamfit.sources import arrow
 from streamfit.sources.base import Kind
+from streamfit.sources.keys import Keys
 from streamfit.sources.labels import Labels, number_or_text
 from streamfit.sources.text import dates, spelling
 
@@ -54,6 +57,21 @@ class Field(NamedTuple):
         if self.kind is Kind.NUMBER and self.decimal == ",":
             values = [text and text.replace(",", ".") for text in values]
         return Labels.of_values(codes, values)
+
+    def keys(self, codes: Any, texts: pa.Array) -> Keys:
+        """As `labels`, but without a loop where the texts are plain."""
+        import pyarrow.compute as pc
+
+        commas = self.kind is Kind.NUMBER and self.decimal == ","
+        odd = spelling.matches(texts, r"(?s:.*,.*)").any() if commas else False
+        if odd or not arrow.truths(pc.string_is_ascii(texts)).all():
+            return Keys.of(self.labels(codes, texts.to_pylist()))
+        texts = pc.utf8_trim(texts, spelling.PADDING)
+        known = ~arrow.truths(pc.is_in(texts, arrow.from_texts(self.missing)))
+        if known.all():
+            return Keys.of_codes(codes, texts)
+        codes = np.where(known, np.cumsum(known) - 1, -1).take(codes)
+        return Keys.of_codes(codes, arrow.take(texts, np.flatnonzero(known)))
 
 
 def fields(samples: Sequence[Counter[str]], delimiter: str, options: ReadOptions) -> list[Field]:

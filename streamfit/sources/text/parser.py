@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from streamfit.arithmetic import Array
 from streamfit.errors import DataError, counted
-from streamfit.sources import arrow
+from streamfit.sources import arrow, batching
 from streamfit.sources.base import Batch, Kind, Request, Schema
 from streamfit.sources.labels import Labels
 from streamfit.sources.text import bare
@@ -50,7 +50,9 @@ class Parser:
             for at, field in zip(self._numbers, own, strict=True)
             if field.kind is not Kind.DATE and at not in self._others
         ]
-        self._coded = set(self._numbers + self._others) - set(self._others[len(request.labels) :])
+        self._coded = set(self._numbers + self._others) - set(
+            self._others[len(request.labels + request.keys) :]
+        )
         # Where the mark is in doubt, one that never occurs lets only integers through.
         marks = {dialect.fields[at].plain_mark for at in self._floats}
         self._mark = (marks.pop() if len(marks) == 1 else None) or "\x01"
@@ -72,7 +74,7 @@ class Parser:
             numbers = [c if isinstance(c, np.ndarray) else arrow.numbers(c)[None] for c in numbers]
             numbers = [np.where(np.isin(part, self._markers), np.nan, part) for part in numbers]
         place = partial(self._place, piece)
-        yield from arrow.batches(rows, numbers + others, self._request, place, piece.share)
+        yield from batching.batches(rows, numbers + others, self._request, place, piece.share)
 
     def _parsed(self, piece: Piece) -> tuple[Piece, int, list[Any], list[Any]]:
         """The piece as it was parsed, its rows, its numbers, and its other columns."""
@@ -91,14 +93,17 @@ class Parser:
             piece = self._tidied(piece)
             table = self._text_table(piece)
         columns = dict(zip(map(int, table.column_names), table.columns, strict=True))
-        labelled = len(self._request.labels)
+        request = self._request
+        ways: list[Any] = [self._as_labels] * len(request.labels) + [self._as_keys] * len(
+            request.keys
+        )
         try:
             numbers, others = [], []
             for at in self._numbers:
                 numbers.append(self._as_numbers(columns[at], at))
             for number, at in enumerate(self._others):
                 others.append(
-                    self._as_labels(columns[at], at) if number < labelled else _text(columns[at])
+                    ways[number](columns[at], at) if ways[number:] else _text(columns[at])
                 )
         except Unreadable as error:
             found = f"{self._place(piece, error.row)}: column {self._schema.columns[at].name!r}"
@@ -179,6 +184,11 @@ class Parser:
         codes, distinct = arrow.encoded(column)
         with _in_rows(codes):
             return self._dialect.fields[at].labels(codes, _text(distinct).to_pylist())
+
+    def _as_keys(self, column: pa.ChunkedArray, at: int) -> Any:
+        codes, distinct = arrow.encoded(column)
+        with _in_rows(codes):
+            return self._dialect.fields[at].keys(codes, _text(distinct))
 
     def _place(self, piece: Piece, row: int) -> str:
         syntax, data = self._dialect.syntax, piece.data[: piece.length]

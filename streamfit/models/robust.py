@@ -1,0 +1,216 @@
+"""The meat of robust and clustered errors, from one more pass.
+
+It is Σ u·uᵀ over rows or clusters, where u = Σ w·e·q, e is the residual over its SD, and q holds
+the regressors in their orthonormal basis. Multiway clusters add the meats of the intersections
+of the clusterings, with alternating signs (Cameron, Gelbach and Miller).
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from streamfit.accumulators.indexing import indexed
+from streamfit.accumulators.keyed import Held, Indexer, Keyed, summed
+from streamfit.arithmetic import Array, Floats
+from streamfit.arithmetic.blas import gram_of
+from streamfit.arithmetic.exact import Exact
+from streamfit.arithmetic.scratch import Scratch
+from streamfit.design.block import Block
+from streamfit.design.terms import Design, Grouping
+from streamfit.errors import DataError
+from streamfit.models.linear import Regression, System
+from streamfit.models.rows import Columns, Rows, reduction
+from streamfit.sources.base import Batch
+
+_MILD_CONDITION = 30  # up to which the scores are summed first and rotated afterwards
+_FULL_LEVERAGE = 1 - 1e-10
+_Nesting = tuple[int, Keyed]  # the splits that showed a level in two clusters; the others' pairs
+_Totals = tuple[Floats, int, tuple[Keyed, ...], tuple[_Nesting, ...]]
+
+
+class Meats(NamedTuple):
+    """Without small-sample factors."""
+
+    meats: Floats  # (residuals, regressors, regressors)
+    clusters: dict[str, int]
+    nested: list[bool]  # whether each absorbed effect's levels lie within clusters
+    saturated: int  # rows of leverage 1
+
+
+class _Plan(NamedTuple):
+    vcov: str
+    regressors: Array  # rows of the matrix of columns
+    rotation: Floats | None  # to the orthonormal basis, if each row is to be rotated
+    residuals: Floats  # (residuals, columns)
+
+
+def intersections(clusters: Sequence[Grouping]) -> list[tuple[int, Grouping]]:
+    """With their signs. The clusterings themselves come first."""
+    return [
+        (
+            1 if size % 2 else -1,
+            Grouping(
+                " by ".join(c.name for c in own), tuple(sorted({k for c in own for k in c.keys}))
+            ),
+        )
+        for size in range(1, len(clusters) + 1)
+        for own in combinations(clusters, size)
+    ]
+
+
+def centre(system: System, design: Design) -> tuple[Floats, Floats]:
+    """Each column's mean as a float, and what that lacks of the true mean. 0 without an intercept."""
+    if not design.intercept:
+        return np.zeros(len(system.names)), np.zeros(len(system.names))
+    sums = system.gram[0].scaled(system.exponent - system.exponent[0])
+    weight = system.gram[0, :1]
+    mean = sums.floats() / weight.floats()
+    rest = (sums - weight * Exact.of(mean)).floats() / weight.floats()
+    mean[0] = rest[0] = 0
+    return mean, rest
+
+
+def meats(
+    rows: Rows,
+    columns: Columns,
+    vcov: str,
+    basis: Regression,
+    fits: Sequence[Regression],
+    offset: Floats,
+) -> Meats:
+    """Of the residuals of all the `fits`. `offset` is each column's mean, as `columns` makes it."""
+    design, geometry = columns.design, basis.geometry
+    rotation = np.ldexp(geometry.factor, -geometry.exponent[:, None])
+    residuals = np.array(
+        [_residual(fit, at, columns.width) for fit in fits for at in range(len(fit.targets))]
+    )
+    if design.intercept:  # the columns are centred, so the first row changes
+        rotation[0, 1:] = -offset[basis.columns[1:]] @ rotation[1:, 1:]
+        residuals[:, 0] = -residuals[:, 1:] @ offset[1:]
+    mild = geometry.vif is not None and not (geometry.vif > _MILD_CONDITION**2).any()
+    mild &= design.intercept or bool(design.effects) or geometry.condition_number < _MILD_CONDITION
+    late = mild and vcov not in ("HC2", "HC3") and abs(geometry.exponent).max() < 200
+    plan = _Plan(vcov, basis.columns, None if late else rotation, residuals)
+
+    start = partial(_Scores, columns, plan, rows.memory, Scratch())
+    width = columns.width + len(residuals) * len(rotation)
+    work = reduction(design, start, _Totals, ("meat", columns.identity, plan), width)
+    total, saturated, scores, nesting = rows.reduce(work)
+    counts = {}
+    for (sign, grouping), keyed in zip(intersections(design.clusters), scores, strict=True):
+        index, values = keyed.table()
+        total = total + sign * np.array([own @ own.T for own in np.split(values, len(residuals))])
+        counts[grouping.name] = len(index)
+    counts = {own.name: counts[own.name] for own in design.clusters}
+    if lone := [name for name, count in counts.items() if count < 2]:
+        raise DataError(
+            f"{lone[0]!r} has one value, and clustered errors need two. Choose another."
+        )
+    within = {
+        pair: not split and len(keyed.table().index) == columns.effects[pair[0]].used.sum()
+        for pair, (split, keyed) in zip(_in_doubt(design), nesting, strict=True)
+    }
+    nested = [
+        any(within.get((e, c), True) for c in range(len(counts)))
+        for e in range(len(design.effects))
+    ]
+    return Meats(rotation.T @ total @ rotation if late else total, counts, nested, saturated)
+
+
+def _residual(fit: Regression, target: int, width: int) -> Floats:
+    equation, weights = fit.equations[target], np.zeros(width)
+    weights[fit.targets[target]], weights[fit.columns] = 1, -equation.coef[fit.geometry.kept]
+    return weights / sd if (sd := equation.goodness.residual_sd) > 0 else 0 * weights
+
+
+def _in_doubt(design: Design) -> list[tuple[int, int]]:
+    """The effects and clusterings for which only the rows can tell if one is nested in the other."""
+    return [
+        (at, other)
+        for at, effect in enumerate(design.effects)
+        for other, cluster in enumerate(design.clusters)
+        if not set(cluster.keys) <= set(effect.keys)
+    ]
+
+
+@np.errstate(all="ignore")
+def row_factors(vcov: str, clustered: bool, rows: Block, q: Floats) -> tuple[Floats | None, int]:
+    """What each row's residual is multiplied by, and how many rows have leverage 1."""
+    factors, saturated = [] if rows.weights is None else [rows.weights], 0
+    if rows.frequency is not None:  # copies of a row are independent, unless they share a cluster
+        factors.append(rows.frequency if clustered else np.sqrt(rows.frequency))
+    if vcov in ("HC2", "HC3"):
+        leverage = np.einsum("ij,ij->j", q, q) * (1 if rows.weights is None else rows.weights)
+        full = leverage > _FULL_LEVERAGE
+        factors.append(np.where(full, 0, (1 - leverage) ** (-0.5 if vcov == "HC2" else -1)))
+        saturated = int(full.sum())
+    return np.prod(factors, axis=0) if factors else None, saturated
+
+
+class _Scores:
+    def __init__(
+        self, columns: Columns, plan: _Plan, memory: int | None, scratch: Scratch, seed: int
+    ) -> None:
+        self._columns, self._plan, self._scratch, design = columns, plan, scratch, columns.design
+        self._meat = np.zeros((len(plan.residuals), len(plan.regressors), len(plan.regressors)))
+        self._saturated, self._held = 0, Held(self._flush, scratch)
+        self._groupings = [grouping for _, grouping in intersections(design.clusters)]
+        self._scores = [Keyed(f"The cluster {own.name}", memory) for own in self._groupings]
+        self._pairs = [
+            (design.effects[e].keys, design.clusters[c].keys) for e, c in _in_doubt(design)
+        ]
+        self._nesting: list[_Nesting] = [(0, Keyed("An effect", memory)) for _ in self._pairs]
+        first, last = plan.regressors[[0, -1]]
+        self._pick = (
+            slice(first, last + 1) if last - first < len(plan.regressors) else plan.regressors
+        )
+
+    def add(self, batch: Batch) -> None:
+        plan, clustered = self._plan, bool(self._groupings)
+        for rows, levels in self._columns.blocks(batch):
+            if not rows.rows:
+                continue
+            matrix = self._columns.demean(self._columns.shifted(rows), levels)
+            residuals, q = plan.residuals @ matrix, matrix[self._pick]
+            if plan.rotation is not None:
+                q = np.matmul(plan.rotation.T, q, out=self._scratch.matrix("q", *q.shape))
+            factors, saturated = row_factors(plan.vcov, clustered, rows, q)
+            self._saturated += saturated
+            if factors is not None:
+                residuals *= factors
+            if clustered:
+                self._glance(rows)
+                room = self._held.room(len(residuals) * len(q), rows.keys)
+                for out, residual in zip(np.split(room, len(residuals)), residuals, strict=True):
+                    np.multiply(q, residual, out=out)
+            else:
+                out = q if len(residuals) == 1 else self._scratch.matrix("scores", *q.shape)
+                for meat, residual in zip(self._meat, residuals, strict=True):
+                    meat += gram_of(np.multiply(q, residual, out=out))
+
+    def _glance(self, rows: Block) -> None:
+        """Where an effect is not nested, the first rows mostly show it, which saves its pairs."""
+        for at, (effect, cluster) in enumerate(self._pairs):
+            if not (self._nesting[at][0] or self._nesting[at][1].parts):
+                alone, paired = (
+                    indexed([[rows.keys[k][:2048]] for k in own])[1]
+                    for own in (effect, effect + cluster)
+                )
+                self._nesting[at] = int(len(paired) > len(alone)), self._nesting[at][1]
+
+    def _flush(self, values: Floats, indexer: Indexer) -> None:
+        for at, grouping in enumerate(self._groupings):
+            self._scores[at] = self._scores[at].plus(summed(*indexer(grouping.keys), values))
+        for at, (effect, cluster) in enumerate(self._pairs):
+            if not self._nesting[at][0]:
+                pairs = summed(*indexer(effect + cluster), values[:0])
+                split = len(pairs.index) > len(indexer(effect)[0])
+                keyed = self._nesting[at][1]
+                self._nesting[at] = int(split), keyed if split else keyed.plus(pairs)
+
+    def total(self) -> _Totals:
+        self._held.flush()
+        return self._meat, self._saturated, tuple(self._scores), tuple(self._nesting)
