@@ -114,14 +114,15 @@ def scale(client, scheduler):
         f"| 100,000 splits | {time.perf_counter() - start:.0f} s | "
         f"{client.run_on_scheduler(counts)[0] - first:,} tasks, {held:,} known at once | "
         f"scheduler {sum(scheduler.cpu_times()[:2]) - before[0]:.1f} s of CPU | client "
-        f"{sum(own.cpu_times()[:2]) - before[1]:.1f} s of CPU, {(memory - before[2]) / 1e6:.0f} MB more |"
+        f"{sum(own.cpu_times()[:2]) - before[1]:.1f} s of CPU, "
+        f"{(memory - before[2]) / 1e6:.0f} MB more |"
     )
 
 
 def gil():
     """The share of py-spy's samples of a pass on one thread in which that thread holds the GIL."""
     for name in ("tall.parquet", "wide.parquet", "tall.csv"):
-        script = f"import streamfit\nfor _ in range(6): streamfit.fit({prepared(name)!r}, y='y', threads=1)"
+        script = "import streamfit" + f"\nstreamfit.fit({prepared(name)!r}, y='y', threads=1)" * 6
         counts = []
         for only in ("--gil", "--idle"):
             with tempfile.NamedTemporaryFile("r") as file:

@@ -153,10 +153,13 @@ def test_rows_in_memory_stay_here(cluster):
         assert streamfit.fit(sample(), scheduler=cluster.client).n == 200
 
 
-def test_an_unreachable_scheduler(cli, monkeypatch):
+@pytest.mark.parametrize("listening", [False, True])
+def test_an_unreachable_scheduler(cli, monkeypatch, listening):
     monkeypatch.setattr("streamfit.execution.cluster._CONNECT_SECONDS", 0.3)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
+        if listening:
+            unused.listen()
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         done = cli("fit", write("a.csv", market()), "-y", "y", "--scheduler", address)
     assert (done.status, done.err.count("\n")) == (1, 1)

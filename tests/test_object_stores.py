@@ -155,6 +155,13 @@ def test_outputs_models_and_checkpoints(cli, store, tree):
     assert store.get("p.parquet") == before
 
 
+def test_a_file_is_known_on_disk_and_in_the_store(store, tree):
+    model = streamfit.fit(f"{store.uri}/t", y="y", save="m.sfit")
+    assert model.update("t").n == model.update(f"s3a://{store.bucket}/u/../t").n == model.n
+    with pytest.raises(streamfit.DataError, match="would count twice"):
+        streamfit.merge(model, streamfit.fit("t", y="y"))
+
+
 def test_workers_read_and_write_the_store(store, tree):
     with Cluster(workers=1) as cluster:
         model = streamfit.fit(f"{store.uri}/t", y="y", scheduler=cluster.client)

@@ -79,6 +79,14 @@ def test_a_file_is_known_by_its_content(shards):
     assert model.update(remove="moved.parquet").n == streamfit.fit(shards[1:], y="y").n
 
 
+def test_overlapping_updates_do_not_undo_each_other(shards):
+    streamfit.fit(shards[0], y="y", save="m.sfit")
+    first, second = streamfit.load("m.sfit"), streamfit.load("m.sfit")
+    first.update(shards[1], save="m.sfit").update(market(9), save="m.sfit")
+    with pytest.raises(streamfit.DataError, match="has changed since it was read"):
+        second.update(shards[2], save="m.sfit")
+
+
 def test_equal_files_under_other_hive_keys_are_other_rows():
     paths = [write(f"t/day={day}/p.parquet", market()) for day in (1, 2)]
     model = streamfit.fit(paths[0], y="y")

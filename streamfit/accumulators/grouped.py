@@ -13,7 +13,7 @@ import numpy as np
 from streamfit.accumulators.gram import log_digits
 from streamfit.accumulators.indexing import Index, indexed
 from streamfit.accumulators.keyed import Held, Indexer, Keyed, Table, scatter, summed
-from streamfit.accumulators.tiles import Tiles, exact_grams, pairs, plain_grams
+from streamfit.accumulators.tiles import Tiles, exact_grams, pairs, plain_grams, unpacking
 from streamfit.arithmetic import Array, Floats
 from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.block import Block, Tally
@@ -37,11 +37,10 @@ class Shifted(Keyed):
         for own, part in reversed(list(zip(places, self.parts, strict=True))):
             total[:width, own] = part.values[:width]
         for own, part in zip(places, self.parts, strict=True):
-            gap, sums = part.values[:width] - total[:width, own], part.values[width:]
+            gap, sums = part.values[:width] - total[:width].take(own, axis=1), part.values[width:]
             moved = sums[:width] + gap * sums[0]
-            scatter(
-                total[width:], own, sums + gap[first] * moved[second] + gap[second] * sums[first]
-            )
+            for row, value, i, j in zip(total[width:], sums, first, second, strict=True):
+                scatter(row[None], own, (value + gap[i] * moved[j] + gap[j] * sums[i])[None])
         return total
 
 
@@ -103,7 +102,7 @@ class GroupAccumulator:
             )
 
     def sums(self) -> GroupSums:
-        self._held.flush()
+        self._held.close()
         return GroupSums(self._counts, self._lost, self._plain, self._digits, self._tally)
 
     def _flush(self, values: Floats, indexer: Indexer) -> None:
@@ -125,7 +124,12 @@ class GroupAccumulator:
                 weight = values[-weights:].prod(axis=0) if weights else None
                 sums = plain_grams(tiles, columns, shift, weight, self._scratch)
             found = np.vstack([np.zeros(len(index)), shift, sums])
-            sizes = abs(found)
+            del sums
+            sizes = abs(
+                found[
+                    np.r_[: len(shift) + 1, len(shift) + 1 + unpacking(len(shift) + 1).diagonal()]
+                ]
+            )
             if (
                 sizes.max() < _PLAIN_RANGE**2
                 and not ((sizes > 0) & (sizes < _PLAIN_RANGE**-1)).any()

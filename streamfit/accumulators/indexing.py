@@ -1,6 +1,7 @@
 """Keys turned into the numbers 0, 1, …, with no loop over rows or levels."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,30 +13,56 @@ from streamfit.arithmetic import Array
 from streamfit.sources import arrow
 from streamfit.sources.keys import Keys, alike
 
-_SPARSEST = 8  # places for each number, up to which a table is faster than sorting or hashing
-
-
-def _is_compact(low: int, high: int, count: int) -> bool:
-    return high - low < _SPARSEST * count + (1 << 16)
+_STEP = 1 << 16
+_MANY = 1 << 21  # from here on, places are kept in 32 bits
+_SPARSEST = 8  # places for each key, up to which a table is better than hashing
 
 
 def numbered(values: Array) -> tuple[Array, Array]:
     """Each whole number's place among the distinct ones, and those in rising order."""
-    low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
-    if not _is_compact(low, high, len(values)):
-        codes, distinct = arrow.encoded(arrow.from_integers(values))
-        order = np.argsort(found := arrow.view(distinct, "i8"))
-        places = np.empty(len(order), np.intp)
-        places[order] = np.arange(len(order))
-        return places.take(codes), found[order]
-    offsets, seen = np.subtract(values, low, dtype=np.intp), np.zeros(high - low + 1, bool)
-    seen[offsets] = True
-    distinct = np.flatnonzero(seen)
-    if len(distinct) < len(seen):
-        places = np.empty(len(seen), np.int32)
-        places[distinct] = np.arange(len(distinct), dtype=np.int32)
-        offsets[:] = places.take(offsets)
-    return offsets, distinct + low
+    count, (low, high) = (
+        len(values),
+        (int(values.min()), int(values.max())) if len(values) else (0, 0),
+    )
+    places: Array = np.empty(count, np.intp if count < _MANY else np.int32)
+    if high - low < 2 * count + _STEP:
+        steps, seen = (
+            [slice(at, at + _STEP) for at in range(0, count, _STEP)],
+            np.zeros(high - low + 1, bool),
+        )
+        for own in steps:
+            seen[np.subtract(values[own], low, out=places[own])] = True
+        distinct = np.flatnonzero(seen)
+        if len(distinct) < len(seen):
+            table = np.empty(len(seen), np.int32)
+            table[distinct] = np.arange(len(distinct), dtype=np.int32)
+            for own in steps:
+                places[own] = table.take(places[own])
+        distinct += low
+        return places, distinct
+    order, ranked = ordering(values, low, high)
+    first = np.append(True, ranked[1:] != ranked[:-1])
+    distinct = ranked[first]
+    np.cumsum(first, out=ranked)
+    ranked -= 1
+    places[order] = ranked
+    return places, distinct
+
+
+def ordering(values: Array, low: int, high: int) -> tuple[Array, Array]:
+    """An order that sorts whole numbers between these bounds, and the numbers in it."""
+    bits = len(values).bit_length()
+    if (high - low) >> (63 - bits):
+        return (order := np.argsort(values, kind="stable")), values[order]
+    # numpy sorts plain numbers several times as fast as it finds their order.
+    packed = np.subtract(values, low, dtype=np.int64)
+    packed <<= bits
+    packed |= np.arange(len(values))
+    packed.sort()
+    order = packed & (1 << bits) - 1
+    packed >>= bits
+    packed += low
+    return order, packed
 
 
 def coded(chunks: Sequence[Keys]) -> tuple[Array, Keys]:
@@ -45,8 +72,10 @@ def coded(chunks: Sequence[Keys]) -> tuple[Array, Keys]:
         codes, distinct = numbered(np.concatenate([chunk.values for chunk in chunks]))
         return codes, Keys(distinct)
     texts, places, start = list[pa.Array](), [], 0
-    for chunk in chunks:  # the batches of one row group share their texts
-        if not (texts and (chunk.texts is texts[-1] or texts[-1].equals(chunk.texts))):
+    for chunk in chunks:
+        if texts and _extends(chunk.texts, texts[-1]):
+            texts[-1] = chunk.texts
+        else:
             start += len(texts[-1]) if texts else 0
             texts.append(chunk.texts)
         places.append(chunk.values + start)
@@ -55,20 +84,26 @@ def coded(chunks: Sequence[Keys]) -> tuple[Array, Keys]:
     return codes.take(rows), Keys(np.arange(len(distinct)), distinct)
 
 
-def combined(columns: Sequence[Array], sizes: Sequence[int]) -> tuple[Array, Array]:
+def _extends(texts: Any, earlier: pa.Array) -> bool:
+    """The batches of one row group share their texts, or each adds some to the last one's."""
+    return texts is earlier or bool(texts[: len(earlier)].equals(earlier))
+
+
+def combined(columns: Iterable[Array], sizes: Sequence[int]) -> tuple[Array, Array]:
     """Each row's place among the distinct combinations of codes, and those as (columns, places).
 
-    Every code of a lone column must occur.
+    Every code of a lone column must occur. The columns are taken, and let go, one at a time.
     """
-    if len(columns) == 1:
-        return columns[0], np.arange(sizes[0], dtype=np.int32)[None]
-    places, distinct = columns[0], np.arange(sizes[0], dtype=np.int32)[None]
-    for column, size in zip(columns[1:], sizes[1:], strict=True):
-        places, flat = numbered(np.multiply(places, size, dtype=np.int64) + column)
-        earlier = flat // max(size, 1)
-        distinct = np.vstack(
-            [distinct.take(earlier, axis=1), flat - earlier * size], dtype=np.int32
-        )
+    columns = iter(columns)
+    places, distinct = next(columns), np.arange(sizes[0], dtype=np.int32)[None]
+    for size in sizes[1:]:
+        wide = distinct.shape[1] * size >= 2**31
+        places = np.multiply(places, size, dtype=np.int64 if wide else np.int32)
+        places += next(columns)
+        places, flat = numbered(places)
+        earlier, distinct = distinct, np.empty((len(distinct) + 1, len(flat)), np.int32)
+        np.divmod(flat, max(size, 1), out=(flat, distinct[-1]), casting="unsafe")
+        earlier.take(flat, axis=1, out=distinct[:-1], mode="clip")
     return places, distinct
 
 
@@ -132,15 +167,17 @@ def indexed(columns: Sequence[Sequence[Keys]]) -> tuple[Array, Index]:
 
 def united(indexes: Sequence[Index]) -> tuple[list[Array], Index]:
     """The index of all their entries, and where each one's entries are in it."""
-    columns, levels = [], []
-    for at in range(len(indexes[0].levels)):
-        own = [index.levels[at] for index in indexes]
+    maps, levels = [], []
+    for own in zip(*(index.levels for index in indexes), strict=True):
         codes, distinct = coded(own)
-        maps = np.split(codes.astype(np.int32), np.cumsum(list(map(len, own)))[:-1])
-        columns.append(np.concatenate([m[i.codes[at]] for m, i in zip(maps, indexes, strict=True)]))
+        maps.append(np.split(codes.astype(np.int32), np.cumsum(list(map(len, own)))[:-1]))
         levels.append(distinct)
-    if len(columns) == 1:  # an index that was cut may have levels that no entry uses
-        places, used = numbered(columns[0])
+    columns = (
+        np.concatenate([m[index.codes[at]] for m, index in zip(own, indexes, strict=True)])
+        for at, own in enumerate(maps)
+    )
+    if len(levels) == 1:  # an index that was cut may have levels that no entry uses
+        places, used = numbered(next(columns))
         codes = used.astype(np.int32)[None]
     else:
         places, codes = combined(columns, list(map(len, levels)))
@@ -148,16 +185,16 @@ def united(indexes: Sequence[Index]) -> tuple[list[Array], Index]:
 
 
 class _Lookup:
-    """The place of each key among some distinct ones, at a cost that their number does not raise."""
+    """The place of each key among some distinct ones, however many those are."""
 
     def __init__(self, levels: Keys) -> None:
         self._levels, self._table = levels, None
-        self._latest: tuple[pa.Array, Array] | None = None
+        self._latest = threading.local()
         values = levels.values
         self._low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
         if (
             levels.texts is None
-            and _is_compact(self._low, high, len(values))
+            and high - self._low < _SPARSEST * len(values) + _STEP
             and self._low > -(2**62)
         ):
             self._table = np.full(high - self._low + 3, -1)  # the ends stand for all that is beyond
@@ -174,13 +211,16 @@ class _Lookup:
         return places if keys.missing is None else np.where(keys.missing, -1, places)
 
     def _of_texts(self, keys: Keys) -> Array:
-        texts, latest = keys.texts, self._latest
-        assert texts is not None
-        if latest is None or not (latest[0] is texts or latest[0].equals(texts)):
-            latest = self._latest = texts, self._texts.get_indexer(_objects(texts))
-        return latest[1].take(keys.values)
+        texts: Any = keys.texts
+        known, places = getattr(self._latest, "pair", (None, np.empty(0)))
+        if known is None or not _extends(texts, known):
+            places = np.empty(0, np.intp)
+        if len(places) < len(texts):
+            places = np.append(places, self._texts.get_indexer(_objects(texts[len(places) :])))
+            self._latest.pair = texts, places
+        return np.asarray(places.take(keys.values))
 
-    # Arrow and numpy would hash or search all the levels again for each batch. pandas keeps a table.
+    # Arrow and numpy would hash or search all the levels for each batch. pandas keeps a table.
 
     @cached_property
     def _numbers(self) -> Any:

@@ -10,14 +10,18 @@ import numpy as np
 
 from streamfit.accumulators.indexing import Index, coded, combined, united
 from streamfit.arithmetic import Array, Floats
-from streamfit.arithmetic.scratch import Scratch
+from streamfit.arithmetic.scratch import Scratch, release_freed_memory
 from streamfit.errors import DataError, sized
 from streamfit.memory import budget
 from streamfit.sources.keys import Keys
 
-_SLACK = 3  # parts wait to be aligned until they are this many times the largest of them
+# Parts wait to be aligned until they are this many times the largest of them. Where their keys
+# mostly differ, aligning them early would save little memory and would soon be done again.
+_SLACK, _SPARSE_SLACK = 1.5, 3
 _COPIES = 6  # of a table's size, while parts wait and are aligned
-_HELD_BYTES = 48_000_000
+_LARGE_BYTES = 30_000_000
+_STEP = 1 << 15
+_HELD_BYTES = 40_000_000
 _ROWS_A_KEY = 16  # to hold before summing, so that the sums are far fewer than the rows
 
 
@@ -36,11 +40,13 @@ class Keyed:
     what: str
     memory: int | None
     parts: tuple[Table, ...] = ()
+    sparse: bool = False  # whether the last alignment found that most keys differed
 
     def __add__(self, other: Self) -> Self:
-        total = replace(self, parts=self.parts + other.parts)
+        total = replace(self, parts=self.parts + other.parts, sparse=self.sparse or other.sparse)
         sizes = [len(part.index) for part in total.parts]
-        return total.aligned() if sum(sizes) > _SLACK * max(sizes, default=0) else total
+        slack = _SPARSE_SLACK if total.sparse else _SLACK
+        return total.aligned() if sum(sizes) > slack * max(sizes, default=0) else total
 
     def plus(self, table: Table) -> Self:
         return self + replace(self, parts=(table,))
@@ -49,6 +55,8 @@ class Keyed:
         """As one table, or none if it has no rows."""
         if len(self.parts) < 2:
             return self
+        if sum(part.values.nbytes + part.index.codes.nbytes for part in self.parts) > _LARGE_BYTES:
+            release_freed_memory()
         places, index = united([part.index for part in self.parts])
         size = _COPIES * len(index) * (8 * len(self.parts[0].values) + 4 * len(index.levels))
         if size > (allowed := budget(self.memory, size)):
@@ -57,7 +65,9 @@ class Keyed:
                 f"{sized(size)} of memory, and --memory allows {sized(allowed)}. Raise --memory, "
                 "or use coarser keys."
             )
-        return replace(self, parts=(Table(index, self._summed(places, len(index))),))
+        table = Table(index, self._summed(places, len(index)))
+        sparse = len(index) > 0.7 * sum(map(len, places))
+        return replace(self, parts=(table,), sparse=sparse)
 
     def table(self) -> Table:
         return self.aligned().parts[0]
@@ -74,8 +84,11 @@ def scatter(total: Floats, places: Array, values: Floats) -> None:
     if len(places) == total.shape[1] and (places[1:] > places[:-1]).all():
         total += values
         return
-    for row, own in zip(total, values, strict=True):
-        row[places] += own
+    for start in range(0, len(places), _STEP):
+        step = slice(start, start + _STEP)
+        own = places[step].astype(np.intp, copy=False)
+        for row, more in zip(total, values, strict=True):
+            row[own] += more[step]  # unlike np.add.at, this lets other threads run
 
 
 def summed(index: Index, places: Array, values: Floats) -> Table:
@@ -118,6 +131,10 @@ class Held:
             self._flush(self._buffer[:, : self._rows], indexer)
             self._enough = max(_ROWS_A_KEY * indexer.most, self._least)
         self._keys, self._rows = [], 0
+
+    def close(self) -> None:
+        self.flush()
+        del self._flush  # a cycle with its owner, which would keep the sums until a collection
 
 
 class Indexer:

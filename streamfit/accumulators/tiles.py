@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamfit.accumulators.indexing import ordering
 from streamfit.accumulators.slices import cut, grid, times
 from streamfit.arithmetic import Array, Floats
 from streamfit.arithmetic.exact import BITS, Exact
@@ -41,10 +42,7 @@ class Tiles:
     """`places` gives each row's key. Each of the `count` keys must have a row."""
 
     def __init__(self, places: Array, count: int) -> None:
-        order = np.left_shift(places, 32, dtype=np.int64)
-        order |= (numbers := np.arange(len(places)))
-        order.sort()
-        order &= 0xFFFFFFFF
+        order, numbers = ordering(places, 0, count)[0], np.arange(len(places))
         sizes = np.bincount(places, minlength=count)
         self._length = length = min(
             max(1 << (len(places) // count).bit_length() >> 1, _SHORTEST), _LONGEST
@@ -70,7 +68,7 @@ class Tiles:
 
 
 def pairs(width: int) -> tuple[Array, Array]:
-    """The order in which the entries of a symmetric matrix are packed. Its first row comes first."""
+    """The order in which a symmetric matrix is packed. Its first row comes first."""
     first, second = np.triu_indices(width)
     return first, second
 

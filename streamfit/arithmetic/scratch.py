@@ -26,6 +26,12 @@ def keep_freed_memory() -> None:
     np.empty(_KEPT_BYTES, np.uint8)
 
 
+def release_freed_memory() -> None:
+    """glibc keeps what each thread has freed for that thread, unless it is asked to let go."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
+
+
 @contextmanager
 def freed_memory_kept() -> Iterator[None]:
     """The same where the environment has fixed the thresholds, as dask does for its workers."""

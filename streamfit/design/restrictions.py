@@ -37,7 +37,7 @@ def restrictions(text: str, terms: Sequence[str]) -> tuple[Floats, Floats]:
             ]
         except (UsageError, ValueError, ArithmeticError, IndexError):
             raise UsageError(
-                f"--test {text!r} is not linear equations in the terms. Write, say, 'a = 2*b, c = 0'."
+                f"--test {text!r} is not linear equations in the terms, like 'a = 2*b, c = 0'."
             ) from None
         rows += [left - right for left, right in pairwise(sides)] or sides
     matrix = np.array(rows)

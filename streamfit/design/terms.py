@@ -176,7 +176,7 @@ class Design:
         return np.concatenate([[0], terms, first + np.arange(len(self.targets))])
 
     def cell_levels(self, group: Group, among: Sequence[Sequence[str]]) -> dict[int, Array]:
-        """For each of the group's factors, the level of each of its terms, as a place in `among`."""
+        """For each of the group's factors, each term's level, as a place in `among`."""
         coded = zip(group.factors, self.coded_levels(group), strict=True)
         grids = np.meshgrid(*(positions(levels, among[at]) for at, levels in coded), indexing="ij")
         return {at: grid.ravel("F") for at, grid in zip(group.factors, grids, strict=True)}

@@ -144,8 +144,9 @@ def _client(target: Any) -> Any:
             "tcp://host:8786; for tls://, dask's configuration must name the certificates."
         ) from None
     except (OSError, RuntimeError, distributed.comm.core.FatalCommClosedError) as error:
+        cause = str(error).rstrip(".") or "the port is open, but may be its dashboard's"
         raise DataError(
-            f"No dask scheduler answers at {target} ({str(error).rstrip('.') or 'something else does'}). Check the address, "
+            f"No dask scheduler answers at {target} ({cause}). Check the address, "
             "that it is running, and dask's TLS settings."
         ) from None
 

@@ -27,7 +27,7 @@ def f_tail(statistic: ArrayLike, numerator_df: ArrayLike, denominator_df: ArrayL
     near = y > (b + 1) / (a + b + 2)
     sides = (np.where(near, *pair).ravel() for pair in ((a, b), (b, a), (x, y), (y, x)))
     part = front * _fraction(*sides).reshape(odds.shape)
-    return np.where(near, part, 1 - part)
+    return np.asarray(np.where(near, part, 1 - part))
 
 
 @np.errstate(over="ignore")

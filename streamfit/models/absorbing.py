@@ -98,7 +98,7 @@ class _LevelSummer:
         self._cells = self._cells.plus(table)
 
     def total(self) -> LevelSums:
-        self._held.flush()
+        self._held.close()
         return LevelSums(self._shift, tuple(self._levels), self._cells, self._tally)
 
 
@@ -222,7 +222,7 @@ def completed(found: Within, fit: Regression) -> tuple[list[Equation], Absorbed]
     for target, equation in zip(fit.targets, fit.equations, strict=True):
         weights = np.zeros(len(shift))
         weights[target], weights[fit.columns] = 1, -equation.coef[fit.geometry.kept]
-        first, *others = (weights[1:] @ effect.values for effect in found.columns.effects)
+        first, *others = (effect.values @ weights[1:] for effect in found.columns.effects)
         bases = [
             own[e.used.argmax()] for own, e in zip(others, found.columns.effects[1:], strict=True)
         ]

@@ -63,6 +63,7 @@ def fit(
     ]
     rereadable = runner.kept_for_later(source, alone=len(plans) == 1) if again else source
     totals = list(runner.reduce(rereadable, together(passes)))
+    del passes  # and their buffers
     fitted = []
     for design, options in plans:
         rows = Rows(rereadable, runner) if rereadable.repeatable else None

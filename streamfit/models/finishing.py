@@ -94,7 +94,7 @@ def _sandwiched(
     notes = []
     if found.saturated:
         notes.append(
-            f"{counted(found.saturated, 'row')} of leverage 1 could add nothing to the errors, which "
+            f"{counted(found.saturated, 'row')} of leverage 1 added nothing to the errors, which "
             "are too small for the terms that rest on such a row."
         )
     if any(np.isnan(e.std_error[result.geometry.kept]).any() for e in equations):

@@ -146,5 +146,5 @@ class _Scores:
             self._totals[0] = self._totals[0].plus(Table(index, grams))
 
     def total(self) -> tuple[Keyed, ...]:
-        self._held.flush()
+        self._held.close()
         return tuple(self._totals)

@@ -63,7 +63,7 @@ def regress(system: System, design: Design, targets: Array) -> Stages:
     first = linear.regress(system, np.r_[exogenous, instruments], endogenous)
     if (usable := len(first.columns) - shared) < len(endogenous):
         raise DataError(
-            f"The model is not identified: it has {counted(len(endogenous), 'endogenous term')} but "
+            f"The model is not identified: {counted(len(endogenous), 'endogenous term')} but "
             f"{counted(usable, 'instrument')} that the other terms do not explain. Add instruments."
         )
 

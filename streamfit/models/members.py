@@ -26,7 +26,7 @@ def key_columns(result: GroupedResult, which: Any = slice(None)) -> dict[str, pa
 
 
 def find(result: GroupedResult, group: Any) -> int:
-    """`group` is a value, a value for each column, or a mapping from the columns to their values."""
+    """`group` is a value, a value for each column, or a mapping from columns to values."""
     keys = [result.design.keys[at] for at in result.design.by]
     names = [key.name for key in keys]
     if isinstance(group, Mapping):

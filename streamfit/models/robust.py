@@ -62,7 +62,7 @@ def intersections(clusters: Sequence[Grouping]) -> list[tuple[int, Grouping]]:
 
 
 def centre(system: System, design: Design) -> tuple[Floats, Floats]:
-    """Each column's mean as a float, and what that lacks of the true mean. 0 without an intercept."""
+    """Each column's mean as a float, and its rounding error. Both are 0 without an intercept."""
     if not design.intercept:
         return np.zeros(len(system.names)), np.zeros(len(system.names))
     sums = system.gram[0].scaled(system.exponent - system.exponent[0])
@@ -127,7 +127,7 @@ def _residual(fit: Regression, target: int, width: int) -> Floats:
 
 
 def _in_doubt(design: Design) -> list[tuple[int, int]]:
-    """The effects and clusterings for which only the rows can tell if one is nested in the other."""
+    """The pairs of an effect and a clustering whose nesting only the rows can show."""
     return [
         (at, other)
         for at, effect in enumerate(design.effects)
@@ -212,5 +212,5 @@ class _Scores:
                 self._nesting[at] = int(split), keyed if split else keyed.plus(pairs)
 
     def total(self) -> _Totals:
-        self._held.flush()
+        self._held.close()
         return self._meat, self._saturated, tuple(self._scores), tuple(self._nesting)

@@ -1,7 +1,8 @@
 """A model's later passes: the same rows again, as one dense matrix with a row for each column."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from streamfit.models import summing
 from streamfit.sources.base import Batch, Source
 
 T = TypeVar("T")
+_STEP_VALUES = 1 << 15
 
 
 class Rows:
@@ -47,7 +49,7 @@ class Demeaning(NamedTuple):
 
     index: Index  # type: ignore[assignment]
     used: Mask  # the levels that have rows other than singletons
-    values: Floats  # (columns after the ones, levels)
+    values: Floats  # (levels, columns after the ones)
 
 
 class Columns:
@@ -111,10 +113,15 @@ class Columns:
         return out
 
     def demean(self, matrix: Floats, levels: Sequence[Array]) -> Floats:
-        taken = self._scratch.matrix("taken", 1, matrix.shape[1])[0]
-        for effect, own in zip(self.effects, levels, strict=True):
-            for column, values in zip(matrix[1:], effect.values, strict=True):
-                column -= values.take(own, out=taken, mode="clip")
+        """A level's values lie together, so a row costs one or two cache misses for each effect."""
+        step = max(_STEP_VALUES // self.width, 1)
+        for start in range(0, matrix.shape[1], step) if self.effects else ():
+            own = slice(start, start + step)
+            taken = (
+                e.values.take(at[own], 0, mode="clip")
+                for e, at in zip(self.effects, levels, strict=True)
+            )
+            matrix[1:, own] -= reduce(iadd, taken).T
         return matrix
 
     @cached_property

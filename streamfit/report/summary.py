@@ -46,7 +46,8 @@ def _of_groups(result: GroupedResult) -> str:
     for model in shown:
         rows.append(
             [
-                f"{_values(model['group'])}: {counted(model['n'], 'row')}, R² {number(model['r_squared'], 4)}"
+                f"{_values(model['group'])}: {counted(model['n'], 'row')}, "
+                f"R² {number(model['r_squared'], 4)}"
             ]
         )
         rows += ([f"  {term['term']}", *_estimates(term)] for term in model["terms"] if model["n"])
@@ -110,11 +111,13 @@ def _fit(model: Mapping[str, Any]) -> list[str]:
     ]
     for own in model.get("first_stage", ()):
         lines.append(
-            f"first stage of {own['term']}: F {number(own['statistic'])} on {counted(own['df'], 'instrument')}, p {_p(own['p_value'])}"
+            f"first stage of {own['term']}: F {number(own['statistic'])} "
+            f"on {counted(own['df'], 'instrument')}, p {_p(own['p_value'])}"
         )
     if own := model.get("overidentification"):
         lines.append(
-            f"over-identification: {own['test']} {number(own['statistic'])} on {own['df']} df, p {_p(own['p_value'])}"
+            f"over-identification: {own['test']} {number(own['statistic'])} "
+            f"on {own['df']} df, p {_p(own['p_value'])}"
         )
     if not instruments:
         lines.append(
@@ -123,7 +126,8 @@ def _fit(model: Mapping[str, Any]) -> list[str]:
         )
     return [
         *lines,
-        f"condition number {number(model['condition_number'], 3)}, at least {model['digits']} correct digits",
+        f"condition number {number(model['condition_number'], 3)}, "
+        f"at least {model['digits']} correct digits",
     ]
 
 

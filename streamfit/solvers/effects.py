@@ -24,7 +24,7 @@ class UnconvergedError(Exception):
 def solve(
     cells: Sequence[Array], weights: Floats, sums: Sequence[Floats]
 ) -> tuple[list[Floats], list[Floats]]:
-    """For each effect, its coefficients as (columns, levels), and its part of a null vector.
+    """For each effect, its coefficients as (levels, columns), and its part of a null vector.
 
     `cells` has each effect's level in the occupied combinations, which have these `weights`.
     `sums` has for each effect (1 + columns, levels): the weights, then the columns' weighted sums.
@@ -34,7 +34,7 @@ def solve(
     own = sums[largest][0][:, None]
     means = sums[largest][1:].T / own
     if not others:
-        return [means.T], [np.zeros(len(own))]
+        return [means], [np.zeros(len(own))]
 
     from scipy import sparse
 
@@ -67,7 +67,7 @@ def solve(
     found[:, -1:] -= probe
     first = np.hstack([means, np.zeros_like(own)]) - cross @ found / own
     parts = dict(zip(order, [first, *np.split(found, starts[1:])], strict=True))
-    return [parts[at][:, :-1].T for at in sorted(parts)], [parts[at][:, -1] for at in sorted(parts)]
+    return [parts[at][:, :-1] for at in sorted(parts)], [parts[at][:, -1] for at in sorted(parts)]
 
 
 def _conjugate_gradients(
