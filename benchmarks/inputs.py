@@ -78,6 +78,27 @@ def keyed(rows: int, width: int, **counts: int) -> Tables:
         yield pa.table(columns)
 
 
+def binary(rows: int, width: int) -> Tables:
+    """A target of 0 and 1 that follows a logistic model of moderate strength."""
+    rng, centre = np.random.default_rng(width), None
+    for table in normal(rows, width, 1_000_000):
+        score = table["y"].to_numpy()
+        centre = centre or (score.mean(), score.std())
+        y = rng.logistic(size=len(table)) < 1.5 * (score - centre[0]) / centre[1] - 0.5
+        yield table.set_column(width, "y", pa.array(y.astype(float)))
+
+
+def sparse(rows: int, width: int, group: int, dtype: type = float) -> Tables:
+    """Correlated predictors, of which a fifth matter."""
+    rng = np.random.default_rng(width)
+    coef = rng.normal(size=width) * (np.arange(width) % 5 == 0)
+    for _ in range(rows // group):
+        x = rng.standard_normal((width, group), dtype)
+        x[1:] += x[:-1] / 4
+        y = coef @ x + 10 * rng.standard_normal(group)
+        yield pa.table({**{f"x{j}": column for j, column in enumerate(x)}, "y": y})
+
+
 def quoted_csv(path: Path, tables: Tables) -> None:
     """With quoted text, and gzipped if the name says so."""
     opened = gzip.open(path, "wb", 6) if path.suffix == ".gz" else path.open("wb")  # noqa: SIM115
@@ -136,6 +157,14 @@ WRITERS: dict[str, Callable[[Path], None]] = {
     "groups.parquet": lambda path: parquet(path, keyed(10 * M, 5, g=10_000)),
     "many-groups.parquet": lambda path: parquet(path, keyed(10 * M, 5, g=100_000)),
     "clusters.parquet": lambda path: parquet(path, keyed(10 * M, 10, g=3_000_000)),
+    "logit.parquet": lambda path: parquet(path, binary(10 * M, 20)),
+    "logit.csv": lambda path: csv(path, binary(5 * M, 20)),
+    "lasso.parquet": lambda path: parquet(path, sparse(2 * M, 50, M // 2)),
+    "lasso-1000.parquet": lambda path: parquet(path, sparse(100_000, 1000, 10_000)),
+    "20000-columns.parquet": lambda path: parquet(
+        path, sparse(60_000, 20_000, 3000, np.float32), "none"
+    ),
+    "500000-levels.parquet": lambda path: parquet(path, keyed(10 * M, 5, g=500_000)),
     "huge.parquet": lambda path: parquet(path, normal(160 * M, 20, M)),
 }
 

@@ -101,6 +101,30 @@ def polars_ols_groups(path):
     return [intercept, *slopes]
 
 
+def _frame(path):
+    import pandas as pd
+
+    rows = pd.read_csv(path, engine="pyarrow") if path.endswith(".csv") else pd.read_parquet(path)
+    return rows.drop(columns="y").to_numpy(), rows.y.to_numpy()
+
+
+def pandas_glum(path):
+    from glum import GeneralizedLinearRegressor
+
+    model = GeneralizedLinearRegressor(family="binomial", alpha=0, gradient_tol=1e-7).fit(
+        *_frame(path)
+    )
+    return [model.intercept_, *model.coef_]
+
+
+def pandas_lasso(path):
+    """Its folds are other rows, so it may choose a neighbouring alpha, and is not compared."""
+    from sklearn.linear_model import LassoCV
+
+    LassoCV(cv=5).fit(*_frame(path))
+    return []
+
+
 def _absorbed(rows, formula=None, vcov="iid"):
     """The categories are absorbed, which is pyfixest's fast way, so only the slopes come out."""
     import pyfixest

@@ -127,6 +127,25 @@ CASES = {
         *(streamfit("tall.parquet", "--vcov", v, label=v) for v in ("HC1", "HC3")),
     ],
     "clusters": [streamfit("clusters.parquet", "--cluster", "g")],
+    **{
+        name: [
+            streamfit(f"{name}.parquet", "--penalty", "lasso"),
+            Entry("pandas + LassoCV", f"{name}.parquet", "pandas_lasso"),
+        ]
+        for name in ("lasso", "lasso-1000")
+    },
+    **{
+        name: [streamfit(file, "--family", "binomial"), Entry("pandas + glum", file, "pandas_glum")]
+        for name, file in (("logit", "logit.parquet"), ("logit-csv", "logit.csv"))
+    },
+    "20000-columns": [streamfit("20000-columns.parquet", "--solver", "iterative")],
+    "500000-levels": [
+        Entry(
+            "streamfit",
+            "500000-levels.parquet",
+            options=("-f", "y ~ x0 + x1 + x2 + x3 + x4 + C(g)", "--solver", "iterative"),
+        )
+    ],
     "checkpoint": [
         streamfit("tall.csv"),
         streamfit(

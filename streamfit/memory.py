@@ -16,6 +16,7 @@ class Need(NamedTuple):
     what: str
     shared: int
     each_thread: int
+    remedy: str = "write the file in smaller row groups"
 
 
 def cores() -> int:
@@ -39,6 +40,6 @@ def affordable_threads(need: Need, options: RunOptions) -> int:
         limit = "--memory is" if options.memory else "--memory defaults to half of this machine's:"
         raise DataError(
             f"{need.what} would need {sized(fixed + need.each_thread)} of memory, but {limit} "
-            f"{sized(memory)}. Raise --memory, or choose fewer columns with -x."
+            f"{sized(memory)}. Raise --memory, choose fewer columns with -x, or {need.remedy}."
         )
     return min(wanted, int((memory - fixed) // max(need.each_thread, 1)))

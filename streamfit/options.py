@@ -66,9 +66,13 @@ def _text(value: Any) -> str:
     return str(_checked(value, isinstance(value, str | int | float)))
 
 
-def _count(value: Any, most: int) -> int:
+def _count(value: Any, most: int, least: int = 1) -> int:
     number = int(value) if isinstance(value, str) else operator.index(value)
-    return int(_checked(number, 0 < number <= most))
+    return int(_checked(number, least <= number <= most))
+
+
+def _alpha(value: Any) -> float | str:
+    return "cv" if str(value).lower() == "cv" else float(_checked(value, 0 < float(value) < 1e300))
 
 
 def _size(value: Any) -> int:
@@ -94,6 +98,7 @@ def _zone(value: Any) -> str:
     return ZoneInfo(value).key
 
 
+MOST_FOLDS = 100
 PATH = "a path"
 FLAG = Type("", "True or False", lambda value: bool(_checked(value, value in (True, False))))
 _COLUMN = Type("COL", "a column name", _text)
@@ -136,6 +141,41 @@ class ModelOptions:
     by: tuple[str, ...] = _option(
         (), _COLUMN, "model", "Fit a model for each value of this column. Repeats."
     )
+    family: str = _option(
+        "gaussian",
+        _choice("gaussian", "binomial", "poisson", "gamma"),
+        "model",
+        "A GLM, with a logit link for binomial and a log link for the others.",
+    )
+    offset: str | None = _option(
+        None, _COLUMN, "model", "Added to a GLM's linear predictor. May be an expression."
+    )
+    penalty: str = _option(
+        "none",
+        _choice("none", "ridge", "lasso", "elastic-net"),
+        "penalty",
+        "On all but the intercept.",
+    )
+    alpha: float | str | None = _option(
+        None,
+        Type("cv|NUMBER", "'cv' or a number above 0", _alpha),
+        "penalty",
+        "Its strength, as in scikit-learn. Default: cv, to cross-validate.",
+    )
+    l1_ratio: float | None = _option(
+        None,
+        Type("R", "a number above 0, up to 1", lambda v: _checked(float(v), 0 < float(v) <= 1)),
+        "penalty",
+        "The lasso's share of an elastic net. Default: 0.5.",
+    )
+    folds: int | None = _option(
+        None,
+        Type("K", f"a whole number from 2 to {MOST_FOLDS}", lambda v: _count(v, MOST_FOLDS, 2)),
+        "penalty",
+        "The number of folds. Default: 5.",
+    )
+    fold_column: str | None = _option(None, _COLUMN, "penalty", "A column with each row's fold.")
+    standardize: bool = _option(False, FLAG, "penalty", "Penalise each term in units of its SD.")
     missing: str = _option(
         "drop", _choice("drop", "error"), "input", "What a row with a missing value causes."
     )
@@ -172,6 +212,22 @@ class ModelOptions:
     collinear: str = _option(
         "drop", _choice("drop", "error"), "numerics", "What a term that depends on others causes."
     )
+    solver: str = _option(
+        "normal",
+        _choice("normal", "iterative"),
+        "numerics",
+        "'iterative' takes many passes and little memory, for over 10,000 terms.",
+    )
+    max_passes: int = _option(
+        100,
+        Type("N", "a whole number from 2 to 100,000", lambda value: _count(value, 100_000, 2)),
+        "numerics",
+        "For a GLM or the iterative solver, the passes after which it fails.",
+    )
+
+    @property
+    def cross_validated(self) -> bool:
+        return self.penalty != "none" and self.alpha in (None, "cv")
 
     @property
     def robust(self) -> bool:
@@ -241,10 +297,13 @@ class OutputOptions:
     output: str | None = _option(
         None, _path("TABLE"), "output", "Write the coefficients to a .csv or .parquet file.", "-o"
     )
-    save: str | None = _option(None, _path("MODEL"), "output", "Save the model as a .sfit file.")
-    effects: str | None = _option(
-        None, _path("TABLE"), "output", "Write the absorbed effects to a .csv or .parquet file."
+    path: str | None = _option(
+        None, _path("TABLE"), "output", "Write a penalty's path and its errors to such a file."
     )
+    effects: str | None = _option(
+        None, _path("TABLE"), "output", "Write the absorbed effects to such a file."
+    )
+    save: str | None = _option(None, _path("MODEL"), "output", "Save the model as a .sfit file.")
 
 
 @dataclass(frozen=True)
@@ -280,7 +339,7 @@ class PredictOptions(ScoreOptions):
 @dataclass(frozen=True)
 class ReuseOptions:
     reread: bool = _option(
-        False, FLAG, "input", "Read all the model's files again, as robust errors and effects need."
+        False, FLAG, "input", "Read all the model's files again, for what its sums cannot give."
     )
 
 

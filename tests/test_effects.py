@@ -184,3 +184,23 @@ def test_memory_follows_the_levels_and_is_refused_past_its_bound(monkeypatch, ti
     monkeypatch.setattr("streamfit.accumulators.keyed._COPIES", 10**6)
     with pytest.raises(streamfit.DataError, match=r"The effect firm has at least [\d,]+ values"):
         streamfit.fit(path, "y ~ a | firm", memory="1GB")
+
+
+@pytest.mark.parametrize(("column", "size"), [("y", 1e9), ("a", 1e7), ("y", 1e4)])
+def test_effects_that_dwarf_what_is_left(column, size):
+    frame = FRAME.assign(a=np.round(FRAME.a * 64) / 64, y=np.round(FRAME.y * 64) / 64)
+    expected = streamfit.fit(frame, "y ~ a | firm + year", cluster="firm")
+    frame[column] += size * (frame.year - 2000)
+    frame.loc[len(frame), ["firm", "year", "a", "y"]] = -1, 2001, 1e12, 1e13
+    model = streamfit.fit(frame, "y ~ a | firm + year", cluster="firm")
+    assert estimates(model) + errors(model) == close(
+        estimates(expected) + errors(expected), 10.0**-model.digits
+    )
+    assert model.digits == 8 or f"Only {model.digits} digits" in model.notes[0]
+
+
+def test_a_level_that_only_a_singleton_has_is_no_term():
+    frame = FRAME.copy()
+    frame.loc[0, ["firm", "g"]] = -1, "east"
+    model, expected = (streamfit.fit(rows, "y ~ a + g | firm") for rows in (frame, frame[1:]))
+    assert (model.coef, model.reference_levels) == (pytest.approx(expected.coef), {"g": "north"})

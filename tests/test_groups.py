@@ -183,3 +183,16 @@ def test_merge_update_remove_and_refit(formula, precision):
         assert precision == "auto" or bits(found) == bits(expected)
         for ours, theirs in zip(found.to_dicts(), expected.to_dicts(), strict=True):
             assert_same(ours, theirs)
+
+
+def test_odd_keys_keep_their_identity():
+    y = np.arange(8.0)
+    codes = ["12E3", "12000", "1.10", "1.1", "A", "7", "8", "9"]
+    assert streamfit.fit(write("a.csv", {"g": codes, "y": y}), "y ~ 1", by="g").groups == sorted(
+        codes
+    )
+    hashes = np.arange(8, dtype=np.uint64) + np.uint64(10**19)
+    assert streamfit.fit({"g": hashes, "y": y}, "y ~ 1", by="g").groups == list(map(str, hashes))
+    for keys in (pd.period_range("2020-01", periods=8, freq="M"), pd.cut(y, 8), np.float32(y / 10)):
+        model = streamfit.fit(pd.DataFrame({"g": keys, "y": y}), "y ~ 1", by="g")
+        assert model.select(group=keys[3]).coef == {"Intercept": 3}

@@ -265,9 +265,9 @@ def test_refusals(formula, options, phrase):
 
 
 def test_the_docs_list_every_refused_combination():
-    text = (ROOT / "docs/inference.md").read_text().replace("`", "")
-    for (one, other), remedy in combinations.REFUSED.items():
-        assert f"| {one} | {other} | {remedy}. |" in text
+    text = (ROOT / "docs/models.md").read_text().replace("`", "")
+    for one, others in combinations.REFUSED.items():
+        assert f"| {one} | {'; '.join(others)} |" in text
 
 
 def test_the_published_fits(reference):

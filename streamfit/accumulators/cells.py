@@ -66,6 +66,10 @@ class Cells:
             tuple((name, t[np.ix_(*(used[f] for f in name[0]))]) for name, t in rest.tables),
         )
 
+    def widened(self, levels: tuple[tuple[str, ...], ...]) -> Cells:
+        """With zeros for the levels that it lacks."""
+        return Cells(levels, tuple(self._widened(levels)))
+
     def _widened(self, levels: Sequence[Sequence[str]]) -> Iterator[tuple[Key, Exact]]:
         places = list(map(positions, self.levels, levels))
         for name, table in self.tables:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from streamfit.accumulators.cells import Cells, Key, key, keys
+from streamfit.accumulators.folds import FoldSums
 from streamfit.accumulators.gram import Sums
 from streamfit.accumulators.grouped import GroupSums
 from streamfit.accumulators.indexing import united
@@ -17,7 +18,7 @@ from streamfit.design.likeness import dense_meanings, factor_meaning
 from streamfit.design.terms import Design
 from streamfit.errors import DataError
 
-S = TypeVar("S", bound=Sums | GroupSums)
+S = TypeVar("S", bound=Sums | GroupSums | FoldSums)
 
 
 def projected(sums: S, summed: Design, wanted: Design) -> S:
@@ -37,6 +38,8 @@ def projected(sums: S, summed: Design, wanted: Design) -> S:
     }
     if isinstance(sums, GroupSums):
         found: Any = _of_groups(sums, summed, dense, factors)
+    elif isinstance(sums, FoldSums):
+        found = sums.each(lambda own: _of_whole(own, wanted, dense, factors))
     else:
         found = _of_whole(sums, wanted, dense, factors)
     return cast(S, replace(found, tally=replace(sums.tally, orders=orders)))

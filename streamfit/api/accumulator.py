@@ -37,14 +37,17 @@ class Accumulator:
         check_names(options, ModelOptions, ReadOptions, RunOptions)
         self._options, self._run = parse(ModelOptions, options), parse(RunOptions, options)
         self._read = parse(ReadOptions, options)
+        chosen = self._options
+        absorbing = sections(chosen.formula or "").effects
         if (
-            self._options.robust
-            or self._options.by
-            or sections(self._options.formula or "").effects
+            absorbing
+            or chosen.by
+            or chosen.cross_validated
+            or estimation.needs_rows(Design((), (), True), chosen)
         ):
             raise UsageError(
-                "An Accumulator holds one set of sums, which gives no robust errors, absorbed "
-                "effects or groups. Pass an iterator of the batches to `fit`."
+                "An Accumulator holds one set of sums, which gives least squares with classical "
+                "errors, or a penalty with a given alpha. Pass an iterator of the batches to `fit`."
             )
         self._named = named_columns(self._options)
         self._design: Design | None = None

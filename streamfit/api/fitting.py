@@ -5,7 +5,6 @@ from typing import Any
 from streamfit.api import outputs
 from streamfit.api.model import Model
 from streamfit.design.resolution import named_columns
-from streamfit.errors import UsageError
 from streamfit.execution.runner import Runner
 from streamfit.models import estimation
 from streamfit.options import (
@@ -20,7 +19,7 @@ from streamfit.sources import open_source
 
 
 def fit(data: Any, formula: str | None = None, **options: Any) -> Model:
-    """Fit a linear model in one pass over `data`, in flat memory.
+    """Fit a regression on `data`, in flat memory.
 
     `data` is a path, folder, glob or URI, or a list of them; a pandas, polars, Arrow or dask
     table; a dict of columns; a pair of arrays (X, y); or an iterator of those that are in memory.
@@ -34,6 +33,8 @@ def fit(data: Any, formula: str | None = None, **options: Any) -> Model:
         frequency       a column that says how many rows each row stands for
         vcov, cluster   "HC0" to "HC3" for robust errors; or the columns to cluster them by
         by              the columns whose groups each get a model
+        family, offset  "binomial", "poisson" or "gamma" for a GLM; and its offset
+        penalty, alpha  "ridge", "lasso" or "elastic-net"; and a number, or "cv"
         no_intercept    True to fit through the origin
         precision       "exact" for the same bits under any chunking or row order
         collinear       "error" to refuse a rank-deficient design
@@ -44,10 +45,7 @@ def fit(data: Any, formula: str | None = None, **options: Any) -> Model:
     check_names(options, ModelOptions, ReadOptions, RunOptions, OutputOptions)
     wanted, read = parse(ModelOptions, options), parse(ReadOptions, options)
     run, written = parse(RunOptions, options), parse(OutputOptions, options)
-    if written.effects and "|" not in (wanted.formula or ""):
-        raise UsageError(
-            "--effects needs effects, after a | in the formula. Add some, or leave it out."
-        )
+    outputs.check_offered(written, wanted)
     source = open_source(data, read, named_columns(wanted))
     outputs.check(written, [file.path for file in source.files])
     with Runner(run) as runner:

@@ -86,8 +86,10 @@ class Job:
         self, step: Step, designs: Mapping[str, Design], inputs: list[str], models: dict[str, str]
     ) -> tuple[Design, Source | None]:
         if step.kind == "model" and self._source is not None:
-            design = estimation.designed(self._models[self._fits.index(step)], self._source.schema)
-            affordable_threads(summing.need(design), self.options)
+            options = self._models[self._fits.index(step)]
+            outputs.check_offered(parse(OutputOptions, step.options), options)
+            design = estimation.designed(options, self._source.schema)
+            affordable_threads(estimation.first_pass(design, options, None).need, self.options)
             return design, self._source
         if step.model in designs:
             design = designs[str(step.model)]
@@ -118,7 +120,9 @@ class Job:
     def _check_outputs(self, inputs: list[str], models: Mapping[str, str]) -> None:
         """Only an update may write over a saved model that the job reads, and only over its own."""
         steps, runner = self._file.steps, Runner(self.options)
-        names = [step.options.get(key) for step in steps for key in ("save", "output", "effects")]
+        names = [
+            step.options.get(key) for step in steps for key in ("save", "output", "effects", "path")
+        ]
         files.check_distinct(names)
         for step in steps:
             own = models.get(step.name) if step.kind == "update" else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -139,6 +140,14 @@ class Model:
             )
         return frames.effects(self._result, self._result.absorbed)
 
+    def path_table(self) -> pa.Table:
+        """A row for each alpha of a penalty, with its cross-validated error and its estimates."""
+        from streamfit.report import frames
+
+        if not (isinstance(self._result, Result) and self._result.equations[0].path):
+            raise UsageError("The model has no path. That needs --penalty, in least squares.")
+        return frames.path(self._result)
+
     def predict(self, data: Any, **options: Any) -> Any:
         """A prediction for each row of `data`, in order; missing where an input is missing.
 
@@ -201,13 +210,17 @@ class Model:
         self._fitted, self._base = saving.save(self._fitted, os.fspath(path), self._base)
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and name in (found := next(self.to_dicts())):
+        if not name.startswith("_") and name in (found := self._first):
             alone = isinstance(self._result, Result) and len(self.targets) == 1
             return found[name] if alone or name in _SHARED else self.to_dict()[name]
         raise AttributeError(f"'Model' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
         return self.summary()[:]
+
+    @cached_property
+    def _first(self) -> dict[str, Any]:
+        return next(self.to_dicts())
 
     @property
     def _single(self) -> Result:

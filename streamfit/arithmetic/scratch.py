@@ -74,7 +74,7 @@ class Scratch(threading.local):
             raw = np.empty(columns * stride + _LINE)
             self._buffers[name] = raw[-raw.ctypes.data // 8 % _LINE :][: columns * stride]
             self._buffers[name][: old.size] = old
-        return self._buffers[name][: columns * stride].reshape(columns, stride)[:, :rows]
+        return self._buffers.get(name, old)[: columns * stride].reshape(columns, stride)[:, :rows]
 
     def shrink(self) -> None:
         """Let go of the buffers that are too large to keep idle."""

@@ -47,7 +47,7 @@ cli.command_class = Command
 @options(ModelOptions, ReadOptions, RunOptions, OutputOptions)
 @_json
 def fit(data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
-    """Fit a linear model.
+    """Fit a regression.
 
     DATA is a Parquet, CSV or Arrow file, a folder, a glob, a URI, or - for CSV on stdin.
 
@@ -57,6 +57,8 @@ def fit(data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
       streamfit fit 'sales/*.parquet' -y price -x area -x age --save m.sfit
       streamfit fit panel/ -f 'y ~ x + [price ~ cost] | firm + year' --cluster firm
       streamfit fit sales/ -y price -x area --by store -o stores.csv
+      streamfit fit clicks/ -y clicked --family binomial
+      streamfit fit wide/ -y price --penalty lasso --standardize --path path.csv
     """
     strays = [name for name in data[1:] if not re.search(r"[./*?]|^-$", name)]
     strays = [name for name in strays if not os.path.exists(name)]

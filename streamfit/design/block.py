@@ -13,6 +13,7 @@ import numpy as np
 from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.design import syntax
 from streamfit.design.derivation import derived
+from streamfit.design.families import FAMILIES
 from streamfit.design.terms import Design
 from streamfit.errors import DataError
 from streamfit.sources.base import Batch, taken
@@ -120,6 +121,13 @@ def block(design: Design, batch: Batch, *, drop: bool, screen: bool) -> Block:
     used, missing = complete(design, batch, drop=drop) if screen else (None, {})
     columns = dict(zip(design.weight_columns, weights, strict=True))
     check_weights(design, columns, batch)
+    if (family := FAMILIES.get(design.family)) and (
+        wrong := family.outside(y := parts[-1][-1])
+    ).any():
+        raise DataError(
+            f"{batch.place(row := int(wrong.argmax()))}: {design.targets[0].name!r} is {y[row]:g}, and "
+            f"a {design.family} target must be {family.allowed}. Correct it, or choose another --family."
+        )
 
     precision, frequency = (columns.get(name or "") for name in (design.weights, design.frequency))
     rows, dropped = (

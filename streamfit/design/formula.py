@@ -17,6 +17,7 @@ from streamfit.design.sections import sections, wrong
 from streamfit.design.syntax import Expression, Tree, columns, function_name, leaf
 from streamfit.design.terms import Factor, Numeric, Product, quoted
 from streamfit.errors import UsageError
+from streamfit.sources.base import WORDED
 from streamfit.sources.labels import level_text
 
 MOST_TERMS = 20_000  # of a formula, before categories and splines expand them
@@ -209,7 +210,8 @@ def key(item: Expression | str, binder: Binder) -> Factor:
     column = binder.schema[tree[1]]
     if column.length:
         raise UsageError(f"{tree[1]!r} is a list column, so it cannot name groups. Choose another.")
-    return Factor(tree[1], ("keys", tree[1]), None, by_value=not column.is_text)
+    coded = column.is_text or column.type == WORDED  # among codes, 12E3 is not 12000
+    return Factor(tree[1], ("keys", tree[1]), None, by_value=not coded)
 
 
 def _factor(factor: Expression, binder: Binder) -> list[Numeric] | Factor:

@@ -53,5 +53,6 @@ def _aspects(design: Design) -> dict[str, Any]:
         "weights": [name and folded(name) for name in (design.weights, design.frequency)],
         "absorbed effects": {frozenset(keys[at] for at in e.keys) for e in design.effects},
         "groups": [keys[at] for at in design.by],
+        "family": design.family,
         "--where": meaning(design.where),
     }

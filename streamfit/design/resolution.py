@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from itertools import chain, product
 
 from streamfit.design import formula
 from streamfit.design.binding import Binder
-from streamfit.design.syntax import Expression, columns
+from streamfit.design.syntax import Expression, Tree, columns
 from streamfit.design.terms import (
     INTERCEPT,
     Design,
@@ -35,8 +36,17 @@ def named_columns(options: ModelOptions) -> list[str]:
 
 
 def _other_roles(options: ModelOptions, schema: Container[str] = ()) -> list[str]:
-    weights = [name for name in (options.weights, options.frequency) if name is not None]
+    weights = list(filter(None, (options.weights, options.frequency, options.fold_column)))
+    weights += columns(_offset(options.offset, schema)) if options.offset else ()
     return [*weights, *options.by, *(n for text in options.cluster for n in _crossed(text, schema))]
+
+
+def _offset(text: str, schema: Container[str]) -> Tree:
+    """A column; or, if none has that name and it has brackets, an expression."""
+    with suppress(UsageError):
+        if text not in schema and "(" in text:
+            return Expression(text).tree()
+    return "column", text
 
 
 def _crossed(text: str, schema: Container[str]) -> list[str]:
@@ -88,7 +98,12 @@ def resolve(options: ModelOptions, schema: Schema) -> Design:
         [formula.key(n, binder) for n in _crossed(text, schema)] for text in options.cluster
     ]
     by = [formula.key(name, binder) for name in options.by]
-    keys = tuple(dict.fromkeys(chain(*effects, *clusters, by)))
+    folds = [formula.key(options.fold_column, binder)] if options.fold_column else []
+    keys = tuple(dict.fromkeys(chain(*effects, *clusters, by, folds)))
+    if options.offset:
+        tree = _offset(options.offset, schema)
+        bound = tree if tree[0] == "column" else binder.number(tree, Expression(options.offset))
+        predictors += (Numeric(options.offset, bound),)
     if twice := _repeated(
         [
             *[INTERCEPT] * intercept,
@@ -124,6 +139,10 @@ def resolve(options: ModelOptions, schema: Schema) -> Design:
         effects=_groupings(effects, keys),
         clusters=_groupings(clusters, keys),
         by=tuple(dict.fromkeys(map(keys.index, by))),
+        family=options.family,
+        offset=bool(options.offset),
+        folds=(options.folds or 5) if options.cross_validated and not folds else 0,
+        fold_key=keys.index(folds[0]) if folds else None,
         right_side=right_side,
         left_out=left_out,
         offered=tuple(column.name for column in schema.columns if closed),

@@ -75,6 +75,10 @@ class Design:
     effects: tuple[Grouping, ...] = ()
     clusters: tuple[Grouping, ...] = ()
     by: tuple[int, ...] = ()  # among the keys
+    family: str = "gaussian"
+    offset: bool = False  # whether the last predictor is one
+    folds: int = 0  # how many the rows are dealt into by their values
+    fold_key: int | None = None  # or the key that gives each row's fold
     right_side: str = field(default="", compare=False)
     left_out: dict[str, str] = field(default_factory=dict, compare=False)  # column: reason
     columns: tuple[Column, ...] = field(default=(), compare=False)  # those read, as first stored
@@ -86,6 +90,10 @@ class Design:
 
     def names(self, groups: Sequence[Group]) -> tuple[str, ...]:
         return tuple(name for group in groups for name in self._names(group))
+
+    @property
+    def folded(self) -> bool:
+        return bool(self.folds) or self.fold_key is not None
 
     @property
     def all_groups(self) -> tuple[Group, ...]:

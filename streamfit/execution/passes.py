@@ -17,7 +17,7 @@ Work = Callable[[int, Iterator[Batch]], Iterable[T]]
 
 
 class Accumulator(Protocol[T_co]):
-    def add(self, batch: Batch) -> None: ...
+    def add(self, batch: Batch) -> object: ...
 
     def total(self) -> T_co:
         """Plain data that merges with `+`, or a tuple of such."""
@@ -52,11 +52,13 @@ def together(reductions: Sequence[Reduction[Any]]) -> Reduction[tuple[Any, ...]]
     requests = [reduction.request for reduction in reductions]
     request = _union(requests)
     picks = [None if own == request else Pick(own, request) for own in requests]
-    whats, shared, each = zip(*(reduction.need for reduction in reductions), strict=True)
+    whats, shared, each, remedies = zip(*(reduction.need for reduction in reductions), strict=True)
     return Reduction(
         partial(_Together, [reduction.start for reduction in reductions], picks),
         request,
-        Need(listed([whats[0], *map(str.lower, whats[1:])], 3), sum(shared), sum(each)),
+        Need(
+            listed([whats[0], *map(str.lower, whats[1:])], 3), sum(shared), sum(each), remedies[0]
+        ),
         tuple.__class_getitem__(tuple(reduction.kind for reduction in reductions)),
         [reduction.identity for reduction in reductions],
         all(reduction.exact for reduction in reductions),

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from streamfit.arithmetic import Floats
 
-_ENDLESS_DF = 1e17
+ENDLESS_DF = 10**17
 
 
 @np.errstate(all="ignore")
@@ -37,7 +37,7 @@ def t_tails(statistic: Floats, df: ArrayLike) -> Floats:
 
 
 def chi_squared_tail(statistic: float, df: int) -> float:
-    return float(f_tail(statistic / df, df, _ENDLESS_DF))
+    return float(f_tail(statistic / df, df, ENDLESS_DF))
 
 
 @np.errstate(all="ignore")

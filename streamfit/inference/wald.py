@@ -10,7 +10,7 @@ import numpy as np
 
 from streamfit.arithmetic import Floats
 
-_SINGULAR = 1e-11
+_SINGULAR, _VANISHING = 1e-11, 1e-14
 
 
 def wald(rows: Floats, gaps: Floats, meat: Floats | None, given: int = 0) -> float:
@@ -41,9 +41,11 @@ def quadratic(scores: Floats, covariance: Floats | None) -> Floats:
 
 @np.errstate(all="ignore")
 def inflation(factor: Floats, meat: Floats) -> Floats:
-    """Each robust standard error over the classical one. NaN if its variance is negative."""
+    """Each robust standard error over the classical one. NaN if its variance is not above 0."""
     variance = np.einsum("...ij,...ij->...i", factor @ meat, factor)
-    return np.asarray(np.sqrt(variance / np.einsum("...ij,...ij->...i", factor, factor)))
+    ratio = variance / np.einsum("...ij,...ij->...i", factor, factor)
+    floor = _VANISHING * abs(meat).max(axis=(-1, -2))[..., None]
+    return np.where(ratio >= floor, np.sqrt(ratio), np.nan)
 
 
 def correction(

@@ -7,22 +7,22 @@ effects. A second pass subtracts them row by row, so an error in them enters the
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from streamfit.accumulators.gram import GramAccumulator, Sums
-from streamfit.accumulators.keyed import Held, Indexer, Keyed, Table, summed
 from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.arithmetic.exact import Exact
 from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.block import Tally
 from streamfit.design.terms import Design
 from streamfit.errors import DataError, listed
-from streamfit.execution.passes import Reduction
-from streamfit.models import linear
+from streamfit.models import level_sums, linear
+from streamfit.models.level_sums import LevelSums
 from streamfit.models.linear import Regression, System
 from streamfit.models.result import Absorbed, Effect, Equation
 from streamfit.models.rows import Columns, Demeaning, Rows, reduction
@@ -31,102 +31,31 @@ from streamfit.solvers import effects
 from streamfit.sources.base import Batch
 
 DIGITS = 8
+_REFINED = 1e-4  # a column that the effects explain but for this much has them solved again
 _ABSORBED = 1e-9  # of a column's spread; less than this is what the solver's tolerance can leave
 
 
-@dataclass(frozen=True)
-class LevelSums:
-    shift: Floats | None  # of each column; None if there are no rows
-    levels: tuple[Keyed, ...]  # for each effect, Σ w·(1, columns - shift)
-    cells: Keyed  # for each combination of the effects' keys, its rows and last its weight
-    tally: Tally
-
-    def __add__(self, other: LevelSums) -> LevelSums:
-        shift, theirs = other.shift if self.shift is None else self.shift, other.levels
-        if (
-            shift is not None
-            and other.shift is not None
-            and (gap := (other.shift - shift)[:, None]).any()
-        ):
-            theirs = tuple(
-                replace(own, parts=tuple(Table(index, v + gap * v[0]) for index, v in own.parts))
-                for own in theirs
-            )
-        levels = tuple(a + b for a, b in zip(self.levels, theirs, strict=True))
-        return LevelSums(shift, levels, self.cells + other.cells, self.tally + other.tally)
-
-
-def _cell_keys(design: Design) -> list[int]:
-    return sorted({key for effect in design.effects for key in effect.keys})
-
-
-class _LevelSummer:
-    def __init__(self, columns: Columns, memory: int | None, scratch: Scratch, seed: int) -> None:
-        self._columns, self._design, self._held = (
-            columns,
-            columns.design,
-            Held(self._flush, scratch),
-        )
-        self._counted = int(self._design.weights is not None)  # whether rows and weight differ
-        names = [effect.name for effect in self._design.effects]
-        self._levels = [Keyed(f"The effect {name}", memory) for name in names]
-        self._cells = Keyed(f"The combination of {listed(names)}", memory)
-        self._shift: Floats | None = None
-        self._tally = Tally()
-
-    def add(self, batch: Batch) -> None:
-        for rows, _ in self._columns.blocks(batch):
-            self._tally += rows.tally
-            if not rows.rows:
-                continue
-            if self._shift is None:  # a value of the column, so that a constant leaves just 0
-                sample = self._columns.shifted(rows.at(slice(0, None, rows.rows // 64 + 1)))
-                self._shift = np.sort(sample)[:, sample.shape[1] // 2] * (
-                    np.arange(len(sample)) > 0
-                )
-            room = self._held.room(self._counted + self._columns.width, rows.keys)
-            room[: self._counted] = 1 if rows.frequency is None else rows.frequency
-            matrix = self._columns.shifted(rows, self._shift, room[self._counted :])
-            if (weight := rows.weight()) is not None:
-                matrix *= weight
-
-    def _flush(self, values: Floats, indexer: Indexer) -> None:
-        for at, effect in enumerate(self._design.effects):
-            table = summed(*indexer(effect.keys), values[self._counted :])
-            self._levels[at] = self._levels[at].plus(table)
-        table = summed(*indexer(_cell_keys(self._design)), values[: self._counted + 1])
-        self._cells = self._cells.plus(table)
-
-    def total(self) -> LevelSums:
-        self._held.close()
-        return LevelSums(self._shift, tuple(self._levels), self._cells, self._tally)
-
-
-def first_pass(design: Design, options: ModelOptions, memory: int | None) -> Reduction[LevelSums]:
-    """A design with factors must have its levels."""
-    columns = Columns(design, None, drop=options.missing == "drop", complete=False)
-    start = partial(_LevelSummer, columns, memory, Scratch())
-    return reduction(design, start, LevelSums, ("levels", columns.identity), columns.width)
-
-
 class _WithinSummer:
-    """The sums of the demeaned columns; and Σ w·z and Σ w·z² of the shifted ones."""
+    """The sums of the demeaned columns; Σ w·z and Σ w·z² of the shifted ones; rows by level."""
 
     def __init__(self, columns: Columns, scratch: Scratch, seed: int) -> None:
         self._columns, targets = columns, len(columns.design.targets)
         sizes = columns.width - 1 - targets, targets
         self._gram = GramAccumulator(*sizes, exact=False, scratch=scratch, seed=seed)
         self._moments = np.zeros((2, columns.width))
+        self._seen = tuple(np.zeros(len(own), np.int64) for own in columns.design.levels)
 
     def add(self, batch: Batch) -> None:
         for rows, levels in self._columns.blocks(batch):
             matrix, weight = self._columns.shifted(rows), rows.weight()
             weighted = matrix if weight is None else matrix * weight
             self._moments += weighted @ matrix[0], np.vecdot(weighted, matrix)
+            for seen, codes in zip(self._seen, self._columns.codes(rows), strict=True):
+                seen += np.bincount(codes, minlength=len(seen))
             self._gram.update(rows._replace(parts=[self._columns.demean(matrix, levels)[1:]]))
 
-    def total(self) -> tuple[Sums, Floats]:
-        return self._gram.sums(), self._moments
+    def total(self) -> tuple[Sums, Floats, tuple[Array, ...]]:
+        return self._gram.sums(), self._moments, self._seen
 
 
 class Within(NamedTuple):
@@ -137,65 +66,116 @@ class Within(NamedTuple):
     tally: Tally
     spreads: Floats  # each column's sum of squares about its mean, effects and all
     absorbed: Absorbed  # without values yet
+    digits: int
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def within(design: Design, options: ModelOptions, first: LevelSums, rows: Rows) -> Within:
-    keys = [key.by_value for key in design.keys]
-    tables = [keyed.table() for keyed in first.levels]
-    tables = [
-        t.at(t.index.order([keys[at] for at in e.keys]))
-        for t, e in zip(tables, design.effects, strict=True)
-    ]
-    if not all(np.isfinite(np.square(table.values).sum()) for table in tables):
-        raise DataError("A column is too large to absorb effects from. Rescale it below 1e140.")
-    index, weights = first.cells.table()
-    places = {key: at for at, key in enumerate(_cell_keys(design))}
-    cells = [
-        table.index.find(index.columns([places[key] for key in effect.keys])).astype(np.int32)
-        for table, effect in zip(tables, design.effects, strict=True)
-    ]
-    counts = _without_singletons(cells, weights[0], [len(table.index) for table in tables])
-    if not (n := int(counts[0].sum())):
-        raise DataError(
-            "Every row is alone in a level of an effect, so the effects fit it exactly. "
-            "Absorb fewer or coarser effects."
+class _Graph:
+    """The effects' levels in order, and their occupied combinations."""
+
+    def __init__(self, design: Design, first: LevelSums) -> None:
+        self._design, keys = design, [key.by_value for key in design.keys]
+        tables = zip((keyed.table() for keyed in first.levels), design.effects, strict=True)
+        self.tables = [
+            t.at(t.index.order([keys[at] for at in effect.keys])) for t, effect in tables
+        ]
+        if not all(np.isfinite(np.square(table.values).sum()) for table in self.tables):
+            raise DataError("A column is too large to absorb effects from. Rescale it below 1e140.")
+        (index, weights), places = first.cells.table(), level_sums.cell_keys(design)
+        self._cells = [
+            table.index.find(index.columns(list(map(places.index, effect.keys)))).astype(np.int32)
+            for table, effect in zip(self.tables, design.effects, strict=True)
+        ]
+        self._weights = weights[-1]
+        self.counts = _without_singletons(
+            self._cells, weights[0], [len(t.index) for t in self.tables]
         )
-    try:
-        values, slack = effects.solve(cells, weights[-1], [table.values for table in tables])
-    except effects.UnconvergedError:
-        raise DataError(
-            f"The effects {listed(e.name for e in design.effects)} are too weakly connected to be "
-            f"solved in {effects.MOST_STEPS:,} steps. Keep to a well-connected part of the data, "
-            "or absorb fewer effects."
-        ) from None
-    del index, weights, cells
+        if not self.counts[0].any():
+            raise DataError(
+                "Every row is alone in a level of an effect, so the effects fit it exactly. "
+                "Absorb fewer or coarser effects."
+            )
 
-    parts = list(zip(tables, counts, values, slack, strict=True))
-    demeaning = [Demeaning(t.index, own > 0, np.ascontiguousarray(v)) for t, own, v, _ in parts]
-    drop, complete = options.missing == "drop", not first.tally.dropped
-    columns = Columns(design, first.shift, demeaning, drop=drop, complete=complete)
-    start = partial(_WithinSummer, columns, Scratch())
-    kind, identity = tuple[Sums, Floats], ("within", columns.identity)
-    sums, moments = rows.reduce(reduction(design, start, kind, identity, columns.width))
+    def solve(self, sums: Sequence[Floats]) -> tuple[list[Floats], list[Floats]]:
+        try:
+            values, slack = effects.solve(self._cells, self._weights, sums)
+        except effects.UnconvergedError:
+            raise DataError(
+                f"The effects {listed(e.name for e in self._design.effects)} are too weakly connected "
+                f"to be solved in {effects.MOST_STEPS:,} steps. Keep to a well-connected part of "
+                "the data, or absorb fewer effects."
+            ) from None
+        return list(map(np.ascontiguousarray, values)), slack
 
-    found = tuple(Effect(t.index, own.astype(np.int64), {}, z) for t, own, _, z in parts)
-    absorbed, tally = Absorbed(found, first.tally.n - n), replace(first.tally, n=n)
+    def corrections(self, left: LevelSums) -> list[Floats]:
+        """The effects of what a first solution has left of the columns."""
+        sums = [np.zeros_like(table.values) for table in self.tables]
+        for own, table, keyed in zip(sums, self.tables, left.levels, strict=True):
+            index, values = keyed.table()
+            own[:, table.index.find(index.columns())], own[0] = values, table.values[0]
+        return self.solve(sums)[0]
+
+
+@np.errstate(all="ignore")
+def within(design: Design, options: ModelOptions, first: LevelSums, rows: Rows) -> Within:
+    graph = _Graph(design, first)
+    values, slack = graph.solve([table.values for table in graph.tables])
+    parts = list(zip(graph.tables, graph.counts, values, slack, strict=True))
+    tally = replace(first.tally, n=int(graph.counts[0].sum()))
+
+    def demeaned(own: list[Demeaning]) -> tuple[Columns, Sums, Floats, tuple[Array, ...]]:
+        columns = Columns(
+            design, first.shift, own, drop=options.missing == "drop", complete=not tally.dropped
+        )
+        start, kind = (
+            partial(_WithinSummer, columns, Scratch()),
+            tuple[Sums, Floats, tuple[Array, ...]],
+        )
+        return columns, *rows.reduce(
+            reduction(design, start, kind, ("within", columns.identity), columns.width)
+        )
+
+    demeaning = [Demeaning(table.index, count > 0, own) for table, count, own, _ in parts]
+    columns, sums, moments, seen = demeaned(demeaning)
+    if not all(own.all() for own in seen):  # a level that only singletons have gets no term
+        levels = [list(compress(*own)) for own in zip(design.levels, seen, strict=True)]
+        design = design.with_levels(levels, tally.orders)
+        return within(
+            design, options, rows.reduce(level_sums.first_pass(design, options, rows.memory)), rows
+        )
+
     spreads = np.maximum(moments[1] - moments[0] ** 2 / moments[0, 0], 0)
     sizes = np.sqrt(spreads + moments[0, 0] * (moments[0] / moments[0, 0] + first.shift) ** 2)
-    tolerance = linear.rounding(design, tally) * sizes + _ABSORBED * np.sqrt(spreads)
+    terms = np.arange(columns.width) < columns.width - len(design.targets)
+    tolerance = linear.rounding(design, tally) * sizes + _ABSORBED * np.sqrt(spreads) * terms
+    explained = np.sqrt(sum((t.values**2 / t.values[0]).sum(axis=1) for t in graph.tables))
+    left = np.sqrt(sums.gram.diagonal().floats())
+    if ((tolerance < left) & (left < _REFINED * explained))[1:].any():
+        corrections = graph.corrections(rows.reduce(level_sums.of_columns(columns, rows.memory)))
+        columns, sums, *_ = demeaned(
+            [e._replace(correction=c) for e, c in zip(demeaning, corrections, strict=True)]
+        )
+        left = np.sqrt(sums.gram.diagonal().floats())
+
     # What is left of an absorbed column is rounding error, which would look like a real term.
-    real = np.sqrt(sums.gram.diagonal().floats()) > tolerance
+    real = left > tolerance
     gram = Exact(sums.gram.digits * np.outer(real, real), sums.gram.low)
     noise = Exact(sums.noise.digits * real, sums.noise.low)
     system = linear.scaled(design, replace(sums, tally=tally), gram, noise)
     tolerance = np.where(real, np.ldexp(tolerance, -system.exponent), 1e-13)
+    found = tuple(
+        Effect(table.index, count.astype(np.int64), {}, z) for table, count, _, z in parts
+    )
+    absorbed = Absorbed(found, first.tally.n - tally.n)
+    # Each row's subtraction rounds, at the size of its effects.
+    digits = int(min(DIGITS, *-np.log10(2.0**-52 * np.sqrt(spreads) / left)[real]))
     return Within(
         system._replace(tolerance=tolerance, absorbed=absorbed.df),
         columns,
         tally,
         spreads,
         absorbed,
+        digits,
     )
 
 
@@ -222,7 +202,7 @@ def completed(found: Within, fit: Regression) -> tuple[list[Equation], Absorbed]
     for target, equation in zip(fit.targets, fit.equations, strict=True):
         weights = np.zeros(len(shift))
         weights[target], weights[fit.columns] = 1, -equation.coef[fit.geometry.kept]
-        first, *others = (effect.values @ weights[1:] for effect in found.columns.effects)
+        first, *others = (effect.whole() @ weights[1:] for effect in found.columns.effects)
         bases = [
             own[e.used.argmax()] for own, e in zip(others, found.columns.effects[1:], strict=True)
         ]
@@ -238,7 +218,7 @@ def completed(found: Within, fit: Regression) -> tuple[list[Equation], Absorbed]
             equation._replace(
                 goodness=own._replace(r_squared=1 - left, adj_r_squared=adjusted),
                 within=(own.r_squared, own.adj_r_squared),
-                digits=min(equation.digits, DIGITS),
+                digits=min(equation.digits or 0, found.digits),
             )
         )
     names = [equation.target for equation in equations]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamfit.accumulators.folds import FoldSums
 from streamfit.accumulators.gram import Sums
 from streamfit.accumulators.grouped import GroupSums
 from streamfit.accumulators.projection import projected
@@ -20,10 +21,14 @@ from streamfit.models import (
     absorbing,
     combinations,
     finishing,
+    generalised,
     group_errors,
     grouping,
+    iterative,
+    level_sums,
     linear,
     origins,
+    penalised,
     summing,
 )
 from streamfit.models.result import Fitted, GroupedResult, Ledger, Result
@@ -38,38 +43,61 @@ def designed(options: ModelOptions, schema: Schema) -> Design:
 
 
 def first_pass(
-    design: Design, options: ModelOptions, memory: int | None, salt: int = 0
+    design: Design,
+    options: ModelOptions,
+    memory: int | None,
+    salt: int = 0,
+    size: int | None = None,
 ) -> Reduction[Any]:
+    if options.solver == "iterative":
+        return iterative.first_pass(design, options, memory)
+    if design.family != "gaussian":
+        return generalised.first_pass(design, options, memory, size)
     if design.by:
         return grouping.first_pass(design, options, memory)
     if design.effects and not design.factors:
-        return absorbing.first_pass(design, options, memory)
+        return level_sums.first_pass(design, options, memory)
     return summing.first_pass(design, options, memory, salt)
+
+
+def needs_rows(design: Design, options: ModelOptions) -> str | None:
+    """What about a model takes more than one pass, if anything does."""
+    reasons = {
+        "A GLM needs": options.family != "gaussian",
+        "The iterative solver needs": options.solver == "iterative",
+        "Absorbed effects need": design.effects,
+        "Clustered errors need": options.cluster,
+        "Robust errors need": options.robust,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
 
 
 def fit(
     source: Source, read: ReadOptions, models: Sequence[ModelOptions], runner: Runner
 ) -> list[Fitted]:
-    plans = [(designed(options, source.schema), options) for options in models]
-    again = any(design.effects or options.robust for design, options in plans)
-    passes = [
-        # A group that needs exact sums could not be read again.
-        first_pass(
-            d,
-            o if source.repeatable or again or not d.by else replace(o, precision="exact"),
-            runner.options.memory,
-        )
-        for d, o in plans
-    ]
+    plans, memory = (
+        [(designed(options, source.schema), options) for options in models],
+        runner.options.memory,
+    )
+    again = any(needs_rows(*plan) for plan in plans)
     rereadable = runner.kept_for_later(source, alone=len(plans) == 1) if again else source
+    passes = []
+    for design, options in plans:
+        penalised.prepare(options)
+        if design.by and not rereadable.repeatable:  # a group that needs exact sums gets one chance
+            options = replace(options, precision="exact")
+        passes.append(first_pass(design, options, memory, size=source.size))
     totals = list(runner.reduce(rereadable, together(passes)))
     del passes  # and their buffers
     fitted = []
     for design, options in plans:
-        rows = Rows(rereadable, runner) if rereadable.repeatable else None
-        result, sums = _fitted(
-            design, options, totals.pop(0), rows, source.name, runner.options.memory
+        check_rows(
+            totals[0][0] if options.solver == "iterative" else _tally(totals[0]),
+            options,
+            source.name,
         )
+        rows = Rows(rereadable, runner) if rereadable.repeatable else None
+        result, sums = _fitted(design, options, totals.pop(0), rows, memory)
         result = result._replace(
             notes=[*source.notes, *result.notes], passes=rows.passes if rows else 1
         )
@@ -77,46 +105,65 @@ def fit(
     return fitted
 
 
+def _tally(first: Any) -> Tally:
+    tally: Tally = (first[0] if isinstance(first, tuple) else first).tally
+    return tally
+
+
 @blas.one_thread()
 def _fitted(
-    design: Design,
-    options: ModelOptions,
-    first: Any,
-    rows: Rows | None,
-    name: str,
-    memory: int | None,
-) -> tuple[Result | GroupedResult, Sums | GroupSums | None]:
-    check_rows(first.tally, options, name)
+    design: Design, options: ModelOptions, first: Any, rows: Rows | None, memory: int | None
+) -> tuple[Result | GroupedResult, Sums | GroupSums | FoldSums | None]:
+    """The result, and the sums if other models can be made from them."""
     exact = replace(options, precision="exact")
+    if options.solver == "iterative" and rows:
+        return iterative.result_of(design, options, first, rows), None
+    if design.family != "gaussian" and rows:
+        return generalised.result_of(
+            _levelled(design, first[0], memory), options, first, rows
+        ), None
     if design.effects and rows:
         if design.factors:
-            design = design.with_levels(first.cells.levels, first.tally.orders)
-            first = rows.reduce(absorbing.first_pass(design, options, memory))
+            design = _levelled(design, first, memory)
+            first = rows.reduce(level_sums.first_pass(design, options, memory))
         within = absorbing.within(design, options, first, rows)
+        design = within.columns.design
         return finishing.result_of(design, options, within.system, within.tally, rows, within), None
     # Each block is judged before the later rows are seen, so now and then the whole falls short.
     if design.by:
         solved, groups, doubtful = grouping.solve(design, first := first.aligned(), memory)
         if rows and doubtful.any():
             only = groups.index[np.flatnonzero(doubtful)]
-            first = grouping.replaced(
-                first, only, rows.reduce(grouping.first_pass(design, exact, memory, only))
-            ).aligned()
+            again = rows.reduce(grouping.first_pass(design, exact, memory, only))
+            first = grouping.replaced(first, only, again).aligned()
             solved, groups, _ = grouping.solve(design, first, memory)
         return _grouped(GroupedResult(options, solved, first.tally, groups, [], 1), rows), first
     result = _solved(design, options, first, rows, memory)
-    if rows and result.digits < linear.PROMISED_DIGITS and first.noise.digits.any():
+    if rows and result.digits < linear.PROMISED_DIGITS and not design.factors:
         first = rows.reduce(summing.first_pass(design, exact, memory))
         result = _solved(design, options, first, rows, memory)
     return result, first
 
 
-def _solved(
-    design: Design, options: ModelOptions, sums: Sums, rows: Rows | None, memory: int | None
-) -> Result:
+def _levelled(design: Design, sums: Sums, memory: int | None) -> Design:
     summing.check_levels(design, memory, list(map(len, sums.cells.levels)))
-    design = design.with_levels(sums.cells.levels, sums.tally.orders)
-    return finishing.result_of(design, options, linear.system_of(design, sums), sums.tally, rows)
+    return design.with_levels(sums.cells.levels, sums.tally.orders)
+
+
+def _solved(
+    design: Design,
+    options: ModelOptions,
+    sums: Sums | FoldSums,
+    rows: Rows | None,
+    memory: int | None,
+) -> Result:
+    whole, folds = (sums.whole(), sums) if isinstance(sums, FoldSums) else (sums, None)
+    design = _levelled(design, whole, memory)
+    if options.penalty != "none":
+        return penalised.result_of(
+            design, options, whole, folds if options.cross_validated else None
+        )
+    return finishing.result_of(design, options, linear.system_of(design, whole), whole.tally, rows)
 
 
 def _grouped(result: GroupedResult, rows: Rows | None) -> GroupedResult:
@@ -147,7 +194,7 @@ def finish(
         )
     else:
         result = _solved(design, options, sums, None, memory)
-    keys = [design.keys[at] for at in design.by]
+    keys = [design.keys[at] for at in (*design.by, design.fold_key) if at is not None]
     used = {*design.dense_names, *(factor.name for factor in (*design.factors, *keys))}
     if unused := [name for name in sums.tally.missing if name not in used]:
         result.notes.append(

@@ -9,6 +9,7 @@ from streamfit.errors import DataError, RankError, counted, listed
 from streamfit.inference.wald import correction, inflation
 from streamfit.models import absorbing, aliasing, hypotheses, instruments, linear, robust
 from streamfit.models.absorbing import Within
+from streamfit.models.basis import basis_of, centre
 from streamfit.models.instruments import Stages
 from streamfit.models.linear import System
 from streamfit.models.result import Equation, Geometry, Result
@@ -28,7 +29,7 @@ def result_of(
     targets = np.arange(len(system.names))[-len(design.targets) :]
     stages = instruments.regress(system, design, targets) if design.endogenous else None
     fit = stages.second if stages else linear.regress(system, linear.term_columns(design), targets)
-    _check_rank(fit.geometry, design, options, tally)
+    check_rank(fit.geometry, design, options, tally)
     equations, absorbed = absorbing.completed(within, fit) if within else (fit.equations, None)
     result = Result(options, design, tally, fit.geometry, equations, [], 1, absorbed=absorbed)
 
@@ -36,24 +37,31 @@ def result_of(
     meats: list[Floats | None] = [None] * len(targets)
     if rows is not None and options.robust and fit.columns.size and result.df_resid > 0:
         if within is None:
-            mean, offset = robust.centre(system, design)
+            mean, offset = centre(system, design)
             columns = Columns(
                 design, mean, drop=options.missing == "drop", complete=not tally.dropped
             )
         else:
             columns, offset = within.columns, np.zeros(len(system.names))
         fits = [fit, *([stages.first] if stages else [])]
-        found = robust.meats(rows, columns, options.vcov, fits[-1], fits, offset)
-        result, firsts = _sandwiched(result, stages, found)
+        basis = basis_of(design, fits[-1].geometry, fits[-1].columns, offset)
+        residuals = robust.residual_weights(design, fits, offset)
+        found = robust.meats(rows, columns, options.vcov, basis, residuals)
+        result, firsts = sandwiched(result, stages, found)
         meats = list(found.meats)
-    if stages or options.robust:
-        result = result._replace(equations=[_with_wald_f(result, e) for e in result.equations])
     if stages:
         result = _with_diagnostics(result, stages, firsts, meats)
-    return hypotheses.checked(result)
+    return tested(result) if stages or options.robust else hypotheses.checked(result)
 
 
-def _check_rank(geometry: Geometry, design: Design, options: ModelOptions, tally: Tally) -> None:
+def tested(result: Result) -> Result:
+    """For a model whose F cannot come from its sums of squares."""
+    return hypotheses.checked(
+        result._replace(equations=[_with_wald_f(result, e) for e in result.equations])
+    )
+
+
+def check_rank(geometry: Geometry, design: Design, options: ModelOptions, tally: Tally) -> None:
     if geometry.aliased and options.collinear == "error":
         reasons = aliasing.explain(geometry.aliased, design, tally.n, dropped=False)
         raise RankError(
@@ -66,7 +74,7 @@ def _check_rank(geometry: Geometry, design: Design, options: ModelOptions, tally
         )
 
 
-def _sandwiched(
+def sandwiched(
     result: Result, stages: Stages | None, found: robust.Meats
 ) -> tuple[Result, list[Equation]]:
     """With robust errors; and the first stages with theirs."""
@@ -98,7 +106,8 @@ def _sandwiched(
             "are too small for the terms that rest on such a row."
         )
     if any(np.isnan(e.std_error[result.geometry.kept]).any() for e in equations):
-        notes.append("A multiway variance came out negative, so that error is not given.")
+        negative = ", or its multiway variance is negative" * (len(found.clusters) > 1)
+        notes.append(f"A term has no error, because it rests on one row or cluster{negative}.")
     return result._replace(equations=equations, clusters=found.clusters, notes=notes), firsts
 
 
@@ -124,6 +133,8 @@ def _with_diagnostics(
         hypotheses.f_test(e.target, hypotheses.all_zero(geometry, e, excluded), len(excluded), df)
         for e in firsts
     )
+    few = bool(result.clusters) and min(result.clusters.values()) <= size
+    meats = [None if meat is None else meat * np.nan for meat in meats] if few else meats
     scale = result.tally.n / result.df_resid if result.df_resid > 0 else np.nan
     equations = [
         equation._replace(overidentification=stages.overidentification(at, scale, meats[at]))
@@ -133,4 +144,5 @@ def _with_diagnostics(
         f"The instrument {a.term} adds nothing to the others, so it was left out."
         for a in geometry.aliased
     ]
+    notes += ["There are too few clusters to test the instruments."] * few
     return result._replace(equations=equations, first_stages=strengths, notes=result.notes + notes)

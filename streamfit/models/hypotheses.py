@@ -62,7 +62,7 @@ def anova(result: Result, equation: Equation) -> Iterator[dict[str, Any]]:
         geometry.kept
     ]
     variance: Floats = np.square(equation.goodness.residual_sd)
-    classical = equation.meat is None and not design.endogenous
+    classical = equation.meat is None and not design.endogenous and design.family == "gaussian"
     for variables, name in names.items():
         own = np.flatnonzero(owner == numbers[variables])
         wider = np.flatnonzero(np.isin(owner, [numbers[v] for v in names if v > variables]))

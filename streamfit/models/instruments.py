@@ -90,10 +90,10 @@ def regress(system: System, design: Design, targets: Array) -> Stages:
     images = system.gram @ (exact := Exact.of(residuals))
     rss = np.maximum((exact * images).sum(axis=0).fractions(), 0)
     geometry = geometry._replace(kept=actual.kept, aliased=actual.aliased, vif=actual.vif)
-    digits = min(_MOST_DIGITS, *(equation.digits for equation in first.equations))
+    digits = min(_MOST_DIGITS, *(equation.digits or 0 for equation in first.equations))
     equations = [
         e._replace(
-            digits=min(e.digits, digits),
+            digits=min(e.digits or 0, digits),
             goodness=e.goodness._replace(log_likelihood=np.nan, aic=np.nan, bic=np.nan),
         )
         for e in linear.equations(system, geometry, columns, targets, estimates, rss)

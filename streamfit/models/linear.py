@@ -97,7 +97,7 @@ def geometry_of(system: System, columns: Array) -> Geometry:
     aliased = aliasing.dependencies(system.names[columns], basis, kept, tolerance, exponent)
     factor = _square(basis, kept)
     condition = condition_number(_square(rounded, kept), factor) if kept.any() else np.nan
-    vif = np.einsum("ij,ij->i", factor, factor) * _spread(system, columns[kept]).astype(float)
+    vif = np.einsum("ij,ij->i", factor, factor) * spread(system, columns[kept]).astype(float)
     return Geometry(
         kept, factor, exponent[kept], aliased, condition, np.where(vif > 0, vif, np.nan)
     )
@@ -107,7 +107,7 @@ def _square(matrix: Floats, kept: Mask) -> Floats:
     return matrix if kept.all() else matrix[np.ix_(kept, kept)]
 
 
-def _spread(system: System, columns: Array) -> Array:
+def spread(system: System, columns: Array) -> Array:
     """Each column's sum of squares as a fraction; about its mean, if the model is centred."""
     gram = system.gram
     squares = gram.diagonal()[columns].fractions()
@@ -143,7 +143,7 @@ def equations(
     used, baseline = len(columns) + system.absorbed, system.absorbed or int(system.centred)
     mean_noise = system.noise[0] / system.gram[0, :1].floats()[0]
     noise = np.where(columns > 0, system.noise[columns], 0)
-    spread, totals = np.linalg.norm(factor, axis=1), _spread(system, targets)
+    lengths, totals = np.linalg.norm(factor, axis=1), spread(system, targets)
 
     found = []
     for b, squares, total, at in zip(coef.T, rss, totals, targets, strict=True):
@@ -153,7 +153,7 @@ def equations(
         )
         mantissa, power = np.frexp(fit.residual_sd)
         with np.errstate(over="ignore"):
-            std_error = np.ldexp(mantissa * spread, power - exponent[columns])
+            std_error = np.ldexp(mantissa * lengths, power - exponent[columns])
         if (lost := np.isnan(b) | np.isinf(std_error)).any():
             raise DataError(
                 f"The coefficient of {system.names[columns[lost.argmax()]]!r} for {target!r} is "

@@ -34,7 +34,14 @@ def find(result: GroupedResult, group: Any) -> int:
     values = list(group) if isinstance(group, list | tuple) else [group]
     if len(values) != len(names):
         raise UsageError(f"A group is given by a value for each of {listed(names)}.")
-    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    values = [
+        float(str(v))
+        if isinstance(v, np.floating)
+        else v.item()
+        if isinstance(v, np.generic)
+        else v
+        for v in values
+    ]
     wanted = [Keys.of(Labels.of_values(np.zeros(1, np.intp), [value])) for value in values]
     wanted = [
         own.by_value() if key.by_value else own for own, key in zip(wanted, keys, strict=True)

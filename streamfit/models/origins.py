@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from streamfit import files
 from streamfit.accumulators.gram import Sums
-from streamfit.accumulators.grouped import GroupSums
 from streamfit.errors import DataError, hidden
 from streamfit.files import File
 from streamfit.options import ReadOptions
@@ -37,7 +36,7 @@ def of_file(file: File) -> Origin:
     return Origin(hidden(file.path), file.size, file.modified, file.version if file.remote else "")
 
 
-def of_rows(sums: Sums | GroupSums | None, name: str = "data in memory") -> Origin:
+def of_rows(sums: object, name: str = "data in memory") -> Origin:
     """They are known by their sums."""
     digest = (
         hashlib.sha256(sums.gram.digits.tobytes()).hexdigest()[:32]
@@ -47,9 +46,7 @@ def of_rows(sums: Sums | GroupSums | None, name: str = "data in memory") -> Orig
     return Origin(name, None, sample=digest)
 
 
-def of_source(
-    source: Source, read: ReadOptions, sums: Sums | GroupSums | None
-) -> tuple[Origin, ...]:
+def of_source(source: Source, read: ReadOptions, sums: object) -> tuple[Origin, ...]:
     chosen = {name: value for name, value in asdict(read).items() if value}
     exact = isinstance(sums, Sums) and not sums.noise.digits.any()
     found = [

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from streamfit.arithmetic import Array, Floats
+from streamfit.design.families import FAMILIES
 from streamfit.errors import DataError, UsageError
 from streamfit.inference.distributions import t_critical
 from streamfit.inference.goodness import Goodness
@@ -21,6 +22,24 @@ from streamfit.sources.base import Batch, Schema
 _DIAGNOSTICS = ("residual", "leverage", "std_residual", "cooks_distance")
 
 
+def _check_offered(result: Result | GroupedResult, options: PredictOptions) -> None:
+    design, asked = result.design, {"--diagnostics": options.diagnostics}
+    asked |= {
+        f"--interval {kind}": options.interval == kind for kind in ("prediction", "confidence")
+    }
+    lacking = {
+        "absorbed effects": list(asked) if design.effects else [],
+        "no standard errors": list(asked)
+        if isinstance(result, Result) and not result.has_errors
+        else [],
+        f"the {design.family} family": list(asked)[:2] if design.family in FAMILIES else [],
+        "instruments": list(asked)[:1] if design.endogenous else [],
+    }
+    for feature, refused in lacking.items():
+        if option := next(filter(asked.get, refused), None):
+            raise UsageError(f"A model with {feature} gives no {option}. Leave it out.")
+
+
 class Prediction:
     """The output for each batch of one source."""
 
@@ -29,12 +48,7 @@ class Prediction:
     ) -> None:
         self._result, self._options = result, options
         weights, design = result.design.weights, result.design
-        if (options.diagnostics and design.endogenous) or (
-            design.effects and (options.diagnostics or options.interval)
-        ):
-            feature = "absorbed effects" if design.effects else "instruments"
-            asked = "--diagnostics" if options.diagnostics else "--interval"
-            raise UsageError(f"A model with {feature} gives no {asked}. Leave it out.")
+        _check_offered(result, options)
         weighted = options.diagnostics or options.interval == "prediction"
         self._predictor = Predictor(
             result, schema, observed=options.diagnostics, weighted=weighted, unseen=options.unseen
@@ -109,7 +123,9 @@ class Prediction:
             if options.interval:
                 own = 1 / weight if options.interval == "prediction" else 0
                 margin = critical * sd * np.sqrt((robust[at] if robust else variance) + own)
-                yield from (fitted - margin, fitted + margin)
+                ends = rows.linear[at] - margin, rows.linear[at] + margin
+                family = FAMILIES.get(self._result.design.family)
+                yield from map(family.mean, ends) if family else ends
             if options.diagnostics:
                 residual, leverage = rows.observed[at] - fitted, weight * variance
                 # A row of leverage 1 is fitted exactly, whatever its target.

@@ -12,6 +12,7 @@ from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.design.block import check_weights, complete, cut
 from streamfit.design.coding import UNSEEN, Coder
 from streamfit.design.derivation import derived
+from streamfit.design.families import FAMILIES
 from streamfit.design.syntax import leaf
 from streamfit.design.terms import Design, Group, Numeric
 from streamfit.errors import DataError, listed
@@ -32,7 +33,8 @@ class Rows(NamedTuple):
     x: Floats  # (predictors, rows)
     cells: list[tuple[Group, Array]]  # for each group with factors, each row's term; -1 for none
     member: Array | None  # with --by, each row's group
-    fitted: Floats  # (targets, rows)
+    linear: Floats  # (targets, rows)
+    fitted: Floats  # the same on the scale of the response
     observed: Floats
     weights: dict[str, Floats]
 
@@ -54,6 +56,7 @@ def reading(
             : max((group.dense for group in design.groups), default=0)
         ]
     )
+    predictors += design.predictors[-1:] * design.offset
     factors = 1 + max((at for group in design.groups for at in group.factors), default=-1)
     weights, frequency = (
         name if weighted and name is not None and name in schema else None
@@ -72,6 +75,7 @@ def reading(
         keys=tuple(design.keys[at] for at in keys),
         effects=tuple(e._replace(keys=tuple(map(keys.index, e.keys))) for e in design.effects),
         clusters=(),
+        fold_key=None,
         by=tuple(map(keys.index, design.by)),
     )
 
@@ -127,18 +131,23 @@ class Predictor:
         )
         weights = dict(zip(design.weight_columns, rest[len(design.targets) :], strict=True))
         rows = Rows(
-            x, self._coder.cells(codes), member, x, np.array(rest[: len(design.targets)]), weights
+            x,
+            self._coder.cells(codes),
+            member,
+            x,
+            x,
+            np.array(rest[: len(design.targets)]),
+            weights,
         )
 
         fitted, slopes = self._combined(self._coef, rows), self._coef[:, self._own, 0]
+        if design.offset:
+            fitted += x[-1]
         if not (np.isfinite(fitted).all() and np.isfinite(rest).all() and slopes.all()):
             complete(design, batch, drop=True)  # refuses infinity
             void |= np.isnan(x).any(axis=0)
             if (lost := ~void & ~np.isfinite(fitted).all(axis=0)).any():
-                place = batch.place(int(lost.argmax()))
-                raise DataError(
-                    f"{place}: the prediction is beyond float64's range. Check the row."
-                )
+                raise _beyond_range(batch, lost)
         if isinstance(result, Result) and result.absorbed:
             fitted += self._effects(result, result.absorbed, batch, void)
         if self._dependency is not None:
@@ -152,7 +161,11 @@ class Predictor:
         if void.any():
             fitted[:, void] = np.nan
         check_weights(design, weights, batch)
-        return rows._replace(fitted=fitted)
+        with np.errstate(over="ignore"):
+            mean = FAMILIES[design.family].mean(fitted) if design.family in FAMILIES else fitted
+        if mean is not fitted and np.isinf(mean).any():
+            raise _beyond_range(batch, np.isinf(mean[0]))
+        return rows._replace(linear=fitted, fitted=mean)
 
     def _members(
         self, result: GroupedResult, batch: Batch, codes: list[Array], void: Mask
@@ -291,6 +304,11 @@ class Predictor:
             )
             total[:, own] += [np.einsum("ij,ij->j", q, image) for image in (q, *images)]
         return np.asarray(total)
+
+
+def _beyond_range(batch: Batch, rows: Mask) -> DataError:
+    place = batch.place(int(rows.argmax()))
+    return DataError(f"{place}: the prediction is beyond float64's range. Check the row.")
 
 
 def _padded(values: Floats) -> Floats:

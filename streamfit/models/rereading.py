@@ -15,18 +15,19 @@ from streamfit.sources.dataset import Dataset
 
 
 def check_sums_suffice(options: ModelOptions, ledger: Ledger) -> None:
-    if ledger.sums is None and not ledger.design.effects:
-        raise UsageError("One group of a model has no sums of its own. Use the whole model.")
-    if ledger.sums is None:
+    summed, remedy = ledger.design, "Pass --reread to read the model's files once more"
+    if reason := estimation.needs_rows(summed, options):
+        other = ", or --vcov iid for classical errors" * ("errors" in reason and bool(ledger.sums))
         raise UsageError(
-            "Absorbed effects need the rows again, which the saved model does not hold. "
-            "Pass --reread to read its files once more."
+            f"{reason} the rows again, which a saved model does not hold. {remedy}{other}."
         )
-    if options.robust:
+    if ledger.sums is None:
+        raise UsageError(f"This model has no sums that another could be made from. {remedy}.")
+    column = None if summed.fold_key is None else summed.keys[summed.fold_key].name
+    wanted = 0 if options.fold_column else options.folds or 5
+    if options.cross_validated and (summed.folds, column) != (wanted, options.fold_column):
         raise UsageError(
-            f"{'Clustered' if options.cluster else 'Robust'} errors need the rows again, which the "
-            "saved sums do not hold. Pass --reread to read the model's files once more, or "
-            "--vcov iid for classical errors."
+            f"The saved sums are not divided into these folds. {remedy}, or --alpha NUMBER."
         )
 
 

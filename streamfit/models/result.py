@@ -5,13 +5,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from streamfit.accumulators.folds import FoldSums
 from streamfit.accumulators.gram import Sums
 from streamfit.accumulators.grouped import GroupSums
 from streamfit.accumulators.indexing import Index
 from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.design.block import Tally
 from streamfit.design.terms import Design
+from streamfit.inference.distributions import ENDLESS_DF
 from streamfit.inference.goodness import Goodness
+from streamfit.inference.rounding import MOST_DIGITS
 from streamfit.models.origins import Origin
 from streamfit.options import ModelOptions
 
@@ -30,6 +35,15 @@ class Test(NamedTuple):
     p_value: float
 
 
+class Path(NamedTuple):
+    """The estimates as a penalty falls."""
+
+    alphas: Floats
+    coef: Floats  # (alphas, terms)
+    errors: Floats  # the mean over the folds of their mean squared errors
+    spread: Floats  # the standard error of that mean
+
+
 class Equation(NamedTuple):
     """The result for one target. Aliased terms have NaN."""
 
@@ -37,10 +51,17 @@ class Equation(NamedTuple):
     coef: Floats
     std_error: Floats
     goodness: Goodness
-    digits: int
+    digits: int | None
     meat: Floats | None = None  # M, if the covariance is s²·F·M·Fᵀ and not s²·F·Fᵀ
     within: tuple[float, float] | None = None  # R² and adjusted R², net of absorbed effects
     overidentification: Test | None = None
+    details: Mapping[str, float] = {}  # further keys of its JSON object
+    path: Path | None = None
+
+    @classmethod
+    def without_errors(cls, target: str, coef: Floats, r_squared: float) -> "Equation":
+        fit = Goodness(*[math.nan] * len(Goodness._fields))._replace(r_squared=float(r_squared))
+        return cls(target, coef, coef * math.nan, fit, None)
 
 
 class Geometry(NamedTuple):
@@ -93,11 +114,15 @@ class Result(NamedTuple):
 
     @property
     def rank(self) -> int:
-        return len(self.geometry.factor)
+        return int(self.geometry.kept.sum())
+
+    @property
+    def has_errors(self) -> bool:
+        return len(self.geometry.factor) == self.rank
 
     @property
     def digits(self) -> int:
-        return min(equation.digits for equation in self.equations)
+        return min(MOST_DIGITS if e.digits is None else e.digits for e in self.equations)
 
     def of_target(self, at: int) -> "Result":
         design = replace(self.design, targets=self.design.targets[at : at + 1])
@@ -109,7 +134,19 @@ class Result(NamedTuple):
 
     @property
     def df_tests(self) -> int:
-        return min(self.clusters.values()) - 1 if self.clusters else self.df_resid
+        """A GLM's tests are normal, which is t with endless degrees of freedom."""
+        if self.clusters:
+            return min(self.clusters.values()) - 1
+        return self.df_resid if self.design.family == "gaussian" else ENDLESS_DF
+
+
+def without_errors(
+    options: ModelOptions, design: Design, tally: Tally, equations: list[Equation], notes: list[str]
+) -> Result:
+    """Of a fit that has no factor of XᵀX, and so neither errors nor a rank."""
+    kept, exponent = np.ones(design.count_terms(), bool), np.empty(0, np.int32)
+    geometry = Geometry(kept, np.empty((0, 0)), exponent, [], math.nan)
+    return Result(options, design, tally, geometry, equations, notes, 1)
 
 
 class Groups(NamedTuple):
@@ -160,7 +197,7 @@ class Ledger(NamedTuple):
     """What is kept of the rows. `merge`, `update` and `refit` need nothing else."""
 
     design: Design  # of the sums; a model that was refitted may use only some of them
-    sums: Sums | GroupSums | None  # None if no other model could be made from them
+    sums: Sums | GroupSums | FoldSums | None  # None if no other model could be made from them
     origins: tuple[Origin, ...] = ()
     removed: tuple[Origin, ...] = ()
 

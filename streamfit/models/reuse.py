@@ -19,7 +19,16 @@ from streamfit.sources.base import Schema
 
 
 def changed(options: ModelOptions, changes: Mapping[str, Any]) -> ModelOptions:
-    """A new --vcov replaces the clusters, and new clusters replace it."""
+    """A new choice also drops the saved options that belonged to the old one."""
+    unfolded: dict[str, Any] = {"folds": None, "fold_column": None}
+    if changes.get("penalty", options.penalty) != options.penalty:
+        options = replace(options, alpha=None, l1_ratio=None)
+    if changes.get("penalty") == "none":
+        options = replace(options, standardize=False, **unfolded)
+    if changes.keys() & unfolded or isinstance(changes.get("alpha"), float):
+        options = replace(options, **unfolded)
+    if changes.get("family") == "gaussian":
+        options = replace(options, offset=None)
     if changes.keys() & {"vcov", "cluster"}:
         options = replace(options, vcov="iid", cluster=())
     return replace(options, **changes)
@@ -39,7 +48,8 @@ def merge(
         unlike = difference(result.design, theirs.design) or (
             difference(ledger.design, own.design) and "saved sums, which refit keeps whole"
         )
-        if unlike:
+        folds = [(d.folds, d.fold_key is None) for d in (ledger.design, own.design)]
+        if unlike := unlike or ("folds" if folds[0] != folds[1] else None):
             raise DataError(
                 f"{first_name} and {name} differ in their {unlike}, so their sums do not add. "
                 "Fit every shard with the same options."
@@ -90,7 +100,10 @@ def solved(
 
 def refit(model: Fitted, changes: Mapping[str, Any], runner: Runner | None) -> Fitted:
     result, ledger = model
-    options, design = changed(result.options, changes), result.design
+    options, design = (
+        _with_saved_folds(changed(result.options, changes), ledger.design),
+        result.design,
+    )
     if changes.keys() & TERMS:
         named_columns(options := _chosen(options, changes, design, ledger.design))
     if runner is not None:
@@ -106,6 +119,13 @@ def refit(model: Fitted, changes: Mapping[str, Any], runner: Runner | None) -> F
         if design.effects:
             rereading.check_sums_suffice(options, Ledger(design, None))
     return Fitted(estimation.finish(design, options, ledger, "The model"), ledger)
+
+
+def _with_saved_folds(options: ModelOptions, summed: Design) -> ModelOptions:
+    if not options.cross_validated or options.folds or options.fold_column:
+        return options
+    column = None if summed.fold_key is None else summed.keys[summed.fold_key].name
+    return replace(options, folds=summed.folds or None, fold_column=column)
 
 
 def _chosen(

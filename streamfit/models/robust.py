@@ -14,18 +14,18 @@ import numpy as np
 
 from streamfit.accumulators.indexing import indexed
 from streamfit.accumulators.keyed import Held, Indexer, Keyed, summed
-from streamfit.arithmetic import Array, Floats
+from streamfit.arithmetic import Floats
 from streamfit.arithmetic.blas import gram_of
-from streamfit.arithmetic.exact import Exact
 from streamfit.arithmetic.scratch import Scratch
 from streamfit.design.block import Block
+from streamfit.design.families import FAMILIES
 from streamfit.design.terms import Design, Grouping
 from streamfit.errors import DataError
-from streamfit.models.linear import Regression, System
+from streamfit.models.basis import Basis
+from streamfit.models.linear import Regression
 from streamfit.models.rows import Columns, Rows, reduction
 from streamfit.sources.base import Batch
 
-_MILD_CONDITION = 30  # up to which the scores are summed first and rotated afterwards
 _FULL_LEVERAGE = 1 - 1e-10
 _Nesting = tuple[int, Keyed]  # the splits that showed a level in two clusters; the others' pairs
 _Totals = tuple[Floats, int, tuple[Keyed, ...], tuple[_Nesting, ...]]
@@ -42,8 +42,7 @@ class Meats(NamedTuple):
 
 class _Plan(NamedTuple):
     vcov: str
-    regressors: Array  # rows of the matrix of columns
-    rotation: Floats | None  # to the orthonormal basis, if each row is to be rotated
+    basis: Basis
     residuals: Floats  # (residuals, columns)
 
 
@@ -61,42 +60,22 @@ def intersections(clusters: Sequence[Grouping]) -> list[tuple[int, Grouping]]:
     ]
 
 
-def centre(system: System, design: Design) -> tuple[Floats, Floats]:
-    """Each column's mean as a float, and its rounding error. Both are 0 without an intercept."""
-    if not design.intercept:
-        return np.zeros(len(system.names)), np.zeros(len(system.names))
-    sums = system.gram[0].scaled(system.exponent - system.exponent[0])
-    weight = system.gram[0, :1]
-    mean = sums.floats() / weight.floats()
-    rest = (sums - weight * Exact.of(mean)).floats() / weight.floats()
-    mean[0] = rest[0] = 0
-    return mean, rest
-
-
-def meats(
-    rows: Rows,
-    columns: Columns,
-    vcov: str,
-    basis: Regression,
-    fits: Sequence[Regression],
-    offset: Floats,
-) -> Meats:
-    """Of the residuals of all the `fits`. `offset` is each column's mean, as `columns` makes it."""
-    design, geometry = columns.design, basis.geometry
-    rotation = np.ldexp(geometry.factor, -geometry.exponent[:, None])
-    residuals = np.array(
-        [_residual(fit, at, columns.width) for fit in fits for at in range(len(fit.targets))]
+def residual_weights(design: Design, fits: Sequence[Regression], offset: Floats) -> Floats:
+    """The multiples of the centred columns that give each residual over its SD."""
+    weights = np.array(
+        [_residual(fit, at, len(offset)) for fit in fits for at in range(len(fit.targets))]
     )
-    if design.intercept:  # the columns are centred, so the first row changes
-        rotation[0, 1:] = -offset[basis.columns[1:]] @ rotation[1:, 1:]
-        residuals[:, 0] = -residuals[:, 1:] @ offset[1:]
-    mild = geometry.vif is not None and not (geometry.vif > _MILD_CONDITION**2).any()
-    mild &= design.intercept or bool(design.effects) or geometry.condition_number < _MILD_CONDITION
-    late = mild and vcov not in ("HC2", "HC3") and abs(geometry.exponent).max() < 200
-    plan = _Plan(vcov, basis.columns, None if late else rotation, residuals)
+    if design.intercept:
+        weights[:, 0] = -weights[:, 1:] @ offset[1:]
+    return weights
 
+
+def meats(rows: Rows, columns: Columns, vcov: str, basis: Basis, residuals: Floats) -> Meats:
+    """For a GLM, `residuals` gives the linear predictor, and the family the score at it."""
+    design, basis = columns.design, basis._replace(late=basis.late and vcov not in ("HC2", "HC3"))
+    plan = _Plan(vcov, basis, residuals)
     start = partial(_Scores, columns, plan, rows.memory, Scratch())
-    width = columns.width + len(residuals) * len(rotation)
+    width = columns.width + len(residuals) * len(basis.rotation)
     work = reduction(design, start, _Totals, ("meat", columns.identity, plan), width)
     total, saturated, scores, nesting = rows.reduce(work)
     counts = {}
@@ -117,7 +96,7 @@ def meats(
         any(within.get((e, c), True) for c in range(len(counts)))
         for e in range(len(design.effects))
     ]
-    return Meats(rotation.T @ total @ rotation if late else total, counts, nested, saturated)
+    return Meats(basis.rest.T @ total @ basis.rest, counts, nested, saturated)
 
 
 def _residual(fit: Regression, target: int, width: int) -> Floats:
@@ -155,7 +134,7 @@ class _Scores:
         self, columns: Columns, plan: _Plan, memory: int | None, scratch: Scratch, seed: int
     ) -> None:
         self._columns, self._plan, self._scratch, design = columns, plan, scratch, columns.design
-        self._meat = np.zeros((len(plan.residuals), len(plan.regressors), len(plan.regressors)))
+        self._meat = np.zeros((len(plan.residuals), *plan.basis.rotation.shape))
         self._saturated, self._held = 0, Held(self._flush, scratch)
         self._groupings = [grouping for _, grouping in intersections(design.clusters)]
         self._scores = [Keyed(f"The cluster {own.name}", memory) for own in self._groupings]
@@ -163,10 +142,6 @@ class _Scores:
             (design.effects[e].keys, design.clusters[c].keys) for e, c in _in_doubt(design)
         ]
         self._nesting: list[_Nesting] = [(0, Keyed("An effect", memory)) for _ in self._pairs]
-        first, last = plan.regressors[[0, -1]]
-        self._pick = (
-            slice(first, last + 1) if last - first < len(plan.regressors) else plan.regressors
-        )
 
     def add(self, batch: Batch) -> None:
         plan, clustered = self._plan, bool(self._groupings)
@@ -174,9 +149,11 @@ class _Scores:
             if not rows.rows:
                 continue
             matrix = self._columns.demean(self._columns.shifted(rows), levels)
-            residuals, q = plan.residuals @ matrix, matrix[self._pick]
-            if plan.rotation is not None:
-                q = np.matmul(plan.rotation.T, q, out=self._scratch.matrix("q", *q.shape))
+            residuals, q = plan.residuals @ matrix, plan.basis.working(matrix, self._scratch)
+            if family := FAMILIES.get(self._columns.design.family):
+                residuals = family.local(
+                    matrix[-1], residuals[0] + self._columns.offset(rows)
+                ).score[None]
             factors, saturated = row_factors(plan.vcov, clustered, rows, q)
             self._saturated += saturated
             if factors is not None:

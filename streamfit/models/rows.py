@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, reduce
+from itertools import chain
 from operator import iadd
 from typing import Any, NamedTuple, TypeVar
 
@@ -50,6 +51,10 @@ class Demeaning(NamedTuple):
     index: Index  # type: ignore[assignment]
     used: Mask  # the levels that have rows other than singletons
     values: Floats  # (levels, columns after the ones)
+    correction: Floats | None = None  # to the values, which is too small to be added to them
+
+    def whole(self) -> Floats:
+        return self.values if self.correction is None else self.values + self.correction
 
 
 class Columns:
@@ -112,6 +117,17 @@ class Columns:
         out[0] = 1
         return out
 
+    def codes(self, rows: Block) -> list[Array]:
+        return self._coder.codes(rows.labels) if rows.labels else []
+
+    def offset(self, rows: Block) -> Floats | float:
+        if not self.design.offset:
+            return 0.0
+        return np.asarray(
+            [column for part in rows.parts for column in part][len(self.design.predictors) - 1],
+            float,
+        )
+
     def demean(self, matrix: Floats, levels: Sequence[Array]) -> Floats:
         """A level's values lie together, so a row costs one or two cache misses for each effect."""
         step = max(_STEP_VALUES // self.width, 1)
@@ -121,7 +137,14 @@ class Columns:
                 e.values.take(at[own], 0, mode="clip")
                 for e, at in zip(self.effects, levels, strict=True)
             )
-            matrix[1:, own] -= reduce(iadd, taken).T
+            if self.effects[0].correction is None:
+                matrix[1:, own] -= reduce(iadd, taken).T
+                continue
+            pairs = zip(self.effects, levels, strict=True)
+            for part in chain(
+                taken, (e.correction[at[own]] for e, at in pairs if e.correction is not None)
+            ):
+                matrix[1:, own] -= part.T
         return matrix
 
     @cached_property

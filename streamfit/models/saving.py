@@ -56,10 +56,11 @@ def _check(model: Fitted) -> None:
         ]
     if isinstance(result, Result):
         kept, factor, exponent, *_ = result.geometry
+        rank = result.rank if len(factor) else 0
         shapes += [
             (
                 (kept.shape, factor.shape, exponent.shape),
-                ((terms,), (kept.sum(),) * 2, (kept.sum(),)),
+                ((terms,), (rank, rank), (rank,)),
             ),
             (
                 [e.coef.shape + e.std_error.shape for e in result.equations],

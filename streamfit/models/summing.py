@@ -1,18 +1,20 @@
 """The first half of least squares: one pass from rows to sums."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from streamfit.accumulators.cells import CellAccumulator
+from streamfit.accumulators.folds import FoldSums, by_fold, check_count
 from streamfit.accumulators.gram import GramAccumulator, Sums, block_rows
 from streamfit.arithmetic.scratch import Scratch
-from streamfit.design.block import block
+from streamfit.design.block import Block, Tally, block
 from streamfit.design.terms import Design
 from streamfit.errors import DataError, counted, sized
 from streamfit.execution.passes import Reduction
 from streamfit.memory import Need, budget
-from streamfit.options import ModelOptions
+from streamfit.options import MOST_FOLDS, ModelOptions
 from streamfit.sources.base import UNRECORDED, Batch, Kind, Request, Schema
 
 _SPLIT_VALUES = 1 << 22
@@ -40,27 +42,69 @@ class Summer:
         check = partial(check_levels, design, memory)
         self._cells = CellAccumulator(design, scratch, check) if design.factors else None
 
-    def add(self, batch: Batch) -> None:
-        rows = self._block(batch, screen=self._screen)
+    def add(self, batch: Batch) -> Block:
+        """Gives the rows that it took."""
+        if not self.take(rows := self._block(batch, screen=self._screen)):
+            self.take(rows := self._block(batch, screen=True))
+        self._screen = rows.tally.dropped > 0
+        return rows
+
+    def take(self, rows: Block) -> bool:
+        """False if the rows were not screened, and need to be."""
         if self._cells is not None:
             self._cells.update(rows)
-        if not self._gram.update(rows):
-            rows = self._block(batch, screen=True)
-            self._gram.update(rows)
-        self._screen = rows.tally.dropped > 0
+        return self._gram.update(rows)
 
     def total(self) -> Sums:
         sums = self._gram.sums()
         return sums if self._cells is None else replace(sums, cells=self._cells.cells())
 
 
+class _FoldSummer:
+    def __init__(
+        self,
+        design: Design,
+        options: ModelOptions,
+        memory: int | None,
+        scratches: list[Scratch],
+        salt: int,
+        seed: int,
+    ) -> None:
+        self._design, self._drop, self._tally = design, options.missing == "drop", Tally()
+        self._new: Callable[[int], Summer] = lambda at: Summer(
+            design, options, memory, scratches[at], salt + 1009 * at, seed
+        )
+        self._folds: dict[str, Summer] = {}
+
+    def add(self, batch: Batch) -> None:
+        rows = block(self._design, batch, drop=self._drop, screen=True)
+        self._tally += rows.tally
+        for name, own in by_fold(self._design, rows) if rows.rows else ():
+            if name not in self._folds:
+                check_count(len(self._folds) + 1)
+                self._folds[name] = self._new(len(self._folds))
+            self._folds[name].take(own)
+
+    def total(self) -> FoldSums:
+        return FoldSums(
+            {name: self._folds[name].total() for name in sorted(self._folds)}, self._tally
+        )
+
+
 def first_pass(
     design: Design, options: ModelOptions, memory: int | None, salt: int = 0
-) -> Reduction[Sums]:
+) -> Reduction[Any]:
     """Passes whose sums will be added take different salts, so that their errors differ."""
-    start = partial(Summer, design, options, memory, Scratch(), salt)
-    identity = "sums", design, options.missing, options.precision, salt
-    return Reduction(start, fitting_request(design), need(design), Sums, identity, exact=True)
+    start: Any = partial(Summer, design, options, memory, Scratch(), salt)
+    if design.folded:
+        start = partial(
+            _FoldSummer, design, options, memory, [Scratch() for _ in range(MOST_FOLDS)], salt
+        )
+    identity, kind = (
+        ("sums", design, options.missing, options.precision, salt),
+        FoldSums if design.folded else Sums,
+    )
+    return Reduction(start, fitting_request(design), need(design), kind, identity, exact=True)
 
 
 def check_levels(design: Design, memory: int | None, counts: Sequence[int]) -> None:
@@ -72,7 +116,7 @@ def check_levels(design: Design, memory: int | None, counts: Sequence[int]) -> N
         raise DataError(
             f"{factor!r} has at least {most:,} levels, so the model would need over {sized(size)} "
             f"of memory, and --memory allows {sized(allowed)}. If it is an identifier, leave it "
-            "out; otherwise merge its rare levels, or raise --memory."
+            "out or absorb it after a |. Otherwise pass --solver iterative, or raise --memory."
         )
 
 
@@ -105,4 +149,6 @@ def need(design: Design) -> Need:
     width = 1 + len(design.predictors) + len(design.targets)
     block_bytes = 8 * width * block_rows(width)
     what = f"The sums for {counted(design.intercept + len(design.groups), 'term')}"
-    return Need(what, 40 * width**2, 70 * width**2 + 3 * block_bytes)
+    copies = design.folds or (5 if design.folded else 1)
+    shared, each = 40 * width**2, 70 * width**2 + 3 * block_bytes
+    return Need(what, copies * shared, copies * each, "pass --solver iterative")

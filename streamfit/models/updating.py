@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from streamfit import files
+from streamfit.accumulators.folds import FoldSums
 from streamfit.accumulators.gram import Sums
+from streamfit.accumulators.grouped import GroupSums
 from streamfit.arithmetic.exact import Exact
 from streamfit.errors import DataError, UsageError, counted, hidden, listed
 from streamfit.execution.runner import Runner
@@ -175,11 +177,17 @@ class Update:
             raise DataError(
                 "No row would be left in the model. Add the new files in the same call."
             )
-        if isinstance(sums, Sums):  # the errors of groups follow from their plain sums
+        for name, left in _unkeyed(sums).items():  # the errors of groups follow from their sums
             for part in rounded:
-                sums = replace(sums, noise=sums.noise + _noise_left(before, part, sums))
-            if not _resolved(sums):
-                raise self._too_costly()
+                if (gone := _unkeyed(part).get(name)) is not None:
+                    left = replace(
+                        left, noise=left.noise + _noise_left(_unkeyed(before)[name], gone, left)
+                    )
+            sums = replace(sums, folds={**sums.folds, name: left}) if name is not None else left
+        if not isinstance(sums, GroupSums) and not _resolved(
+            sums.whole() if isinstance(sums, FoldSums) else sums
+        ):
+            raise self._too_costly()
         return sums
 
     def _too_costly(self) -> DataError:
@@ -189,6 +197,13 @@ class Update:
             "stay in the sums. Fit the remaining files again; with --precision exact, later "
             "removals lose nothing."
         )
+
+
+def _unkeyed(sums: object) -> Mapping[Any, Sums]:
+    """Each fold's sums by its name; or the only ones, under None."""
+    return (
+        sums.folds if isinstance(sums, FoldSums) else {None: sums} if isinstance(sums, Sums) else {}
+    )
 
 
 def _files(names: Sequence[str]) -> str:

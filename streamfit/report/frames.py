@@ -32,6 +32,8 @@ def coefficients(result: Result | GroupedResult) -> pa.Table:
     if len(design.targets) == 1:
         del columns["target"]
     if isinstance(result, GroupedResult):
+        if result.options.vif:
+            columns["vif"] = arrow.from_floats(result.groups.vif[group, term])
         columns["n"] = arrow.from_integers(result.groups.n[group])
         columns["r_squared"] = arrow.from_floats(result.groups.goodness[group, target, 0])
         columns["error"] = arrow.take(_errors(result), group)
@@ -48,6 +50,32 @@ def _errors(result: GroupedResult) -> pa.Array:
     places = np.full(len(groups.n), len(which))
     places[which] = np.arange(len(which))
     return arrow.take(pa.concat_arrays([texts, pa.nulls(1, pa.string())]), places)
+
+
+def path(result: Result) -> pa.Table:
+    """A row for each alpha, with its errors if it was cross-validated, and a column for each term."""
+    tables, terms = [], result.design.terms
+    for equation in result.equations:
+        assert equation.path is not None
+        alphas, coef, errors, spread = equation.path
+        columns = {
+            "target": arrow.take(
+                arrow.from_texts([equation.target]), np.zeros(len(alphas), np.int64)
+            ),
+            "alpha": arrow.from_floats(alphas),
+            "chosen": arrow.from_truths(alphas == equation.details["alpha"]),
+            "cv_error": arrow.from_floats(errors),
+            "cv_std_error": arrow.from_floats(spread),
+            "nonzero": arrow.from_integers(
+                np.count_nonzero(coef[:, result.design.intercept :], axis=1)
+            ),
+        }
+        names = [*columns, *("term_" * (term in columns) + term for term in terms)]
+        tables.append(
+            pa.Table.from_arrays([*columns.values(), *map(arrow.from_floats, coef.T)], names)
+        )
+    table = pa.concat_tables(tables)
+    return table if len(result.equations) > 1 else table.drop_columns("target")
 
 
 def effects(result: Result, absorbed: Absorbed) -> pa.Table:

@@ -14,6 +14,7 @@ from streamfit.errors import counted, listed
 from streamfit.inference.distributions import t_critical, t_tails
 from streamfit.inference.goodness import Goodness
 from streamfit.models import aliasing, hypotheses, members
+from streamfit.models.absorbing import DIGITS
 from streamfit.models.linear import PROMISED_DIGITS
 from streamfit.models.result import Alias, Equation, GroupedResult, Ledger, Result, Test, defined
 from streamfit.sources.base import folded
@@ -108,6 +109,14 @@ def record(result: Result, equation: Equation) -> dict[str, Any]:
             "rows_zero_weight": tally.weightless,
             "missing": dict(sorted(tally.missing.items())),
         }
+    if design.family != "gaussian":
+        found |= {"family": design.family, "offset": options.offset, "residual_sd": None}
+    if options.penalty != "none":
+        found |= {"penalty": options.penalty, "standardized": options.standardize}
+    if not result.has_errors:
+        found |= {"rank": None, "df_resid": None, "vcov": None, "solver": options.solver}
+        found["nonzero"] = int(np.count_nonzero(equation.coef[design.intercept :]))
+    found |= equation.details
     if options.cluster:
         found["n_clusters"] = dict(result.clusters)
     if result.absorbed and equation.within:
@@ -248,7 +257,11 @@ def _findings(
     design, dropped = result.design, result.options.collinear == "drop"
     clauses = aliasing.explain(aliased, design, n, dropped=dropped, terms=terms) if aliased else []
     found = [f"{clause}." for clause in clauses]
-    if digits < PROMISED_DIGITS and not design.effects:
+    if design.effects and digits < DIGITS:
+        found.append(
+            f"Only {digits} digits are certain, because the effects explain nearly all of a column."
+        )
+    elif digits < PROMISED_DIGITS and not design.effects:
         found.append(f"Only {digits} digits are certain. Fit again with --precision exact for all.")
     return found
 

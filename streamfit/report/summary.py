@@ -12,6 +12,7 @@ from streamfit.report.record import notes, records
 _WIDTH = 80
 _MOST_NOTES = 20
 _MOST_GROUPS = 12
+_MOST_TERMS = 200
 
 
 def summaries(result: Result | GroupedResult) -> str:
@@ -23,11 +24,17 @@ def summaries(result: Result | GroupedResult) -> str:
 
 def summary(model: Mapping[str, Any]) -> str:
     """The text for one JSON record."""
-    percent = f"{100 * model['level']:g}%"
-    rows = [["term", "estimate", "std error", "t", "p", f"[{percent}", "interval]"]]
-    for term in model["terms"]:
+    percent, terms = f"{100 * model['level']:g}%", model["terms"]
+    ratio = "z" if "family" in model and not model.get("n_clusters") else "t"
+    rows = [["term", "estimate", "std error", ratio, "p", f"[{percent}", "interval]"]]
+    if model["vcov"] is None:
+        terms = [term for term in terms if term["estimate"]] if len(terms) > _MOST_TERMS else terms
+    for term in terms if len(terms) <= _MOST_TERMS else terms[: _MOST_TERMS // 4]:
         ends = [number(term[end], 5) for end in ("lower", "upper") if term["estimate"] is not None]
         rows.append([term["term"], *_estimates(term), *ends])
+    rows = [row[:2] for row in rows] if model["vcov"] is None else rows
+    if hidden := len(model["terms"]) + 1 - len(rows):
+        rows.append([f"... and {counted(hidden, 'more term')}, which -o TABLE and --json give"])
     sections = [
         _wrapped(_heading(model)),
         aligned(rows) if model["terms"] else "",
@@ -44,14 +51,16 @@ def _of_groups(result: GroupedResult) -> str:
     names = ", ".join(shown[0]["group"])
     rows = [[f"{names} / term", "estimate", "std error", "t", "p"]]
     for model in shown:
+        fitted = any(term["estimate"] is not None for term in model["terms"])
         rows.append(
             [
                 f"{_values(model['group'])}: {counted(model['n'], 'row')}, "
                 f"R² {number(model['r_squared'], 4)}"
             ]
         )
-        rows += ([f"  {term['term']}", *_estimates(term)] for term in model["terms"] if model["n"])
+        rows += ([f"  {term['term']}", *_estimates(term)] for term in model["terms"] if fitted)
     found = [f"{_values(model['group'])}: {model['error']}." for model in shown if model["error"]]
+    found += ["The VIFs are in -o TABLE and --json."] * result.options.vif
     if count > len(shown):
         found.append(f"The first {len(shown)} groups are shown. -o TABLE and --json give all.")
     tally = result.tally
@@ -85,6 +94,16 @@ def _estimates(term: Mapping[str, Any]) -> list[str]:
 def _heading(model: Mapping[str, Any]) -> list[str]:
     formula = textwrap.shorten(printable(model["formula"]), 3 * _WIDTH - 20, placeholder=" ...")
     lines = [formula, _rows_line(model)]
+    if "family" in model:
+        link, offset = "logit" if model["family"] == "binomial" else "log", model["offset"]
+        lines.append(f"{model['family']} family, {link} link" + f", offset {offset}" * bool(offset))
+    if "penalty" in model:
+        ratio = f", l1 ratio {model['l1_ratio']:g}" * (model["penalty"] == "elastic-net")
+        chosen = f" by {model['folds']}-fold cross-validation" if "folds" in model else ""
+        columns = f"columns {'' if model['standardized'] else 'not '}standardised"
+        lines.append(
+            f"{model['penalty']}, alpha {number(model['alpha'])}{chosen}{ratio}; {columns}"
+        )
     if "effects" in model:
         lines.append(
             "absorbed: "
@@ -93,12 +112,14 @@ def _heading(model: Mapping[str, Any]) -> list[str]:
     if clusters := model.get("n_clusters"):
         kinds = (f"{k} ({counted(v, 'cluster')})" if v else k for k, v in clusters.items())
         lines.append(f"errors clustered by {' and '.join(kinds)}")
-    elif model["vcov"] != "iid":
+    elif model["vcov"] not in ("iid", None):
         lines.append(f"robust errors ({model['vcov']})")
     return lines
 
 
 def _fit(model: Mapping[str, Any]) -> list[str]:
+    if "family" in model or model["vcov"] is None:
+        return _other_fit(model)
     absorbs, instruments = "effects" in model, "first_stage" in model
     df_model = model["rank"] - (model["centred"] and not absorbs)
     df = min(model["n_clusters"].values()) - 1 if model.get("n_clusters") else model["df_resid"]
@@ -129,6 +150,34 @@ def _fit(model: Mapping[str, Any]) -> list[str]:
         f"condition number {number(model['condition_number'], 3)}, "
         f"at least {model['digits']} correct digits",
     ]
+
+
+def _other_fit(model: Mapping[str, Any]) -> list[str]:
+    """Of a GLM, a penalised fit or an iterative one."""
+    lines = [
+        {
+            "deviance": "deviance",
+            "null_deviance": "null",
+            "pseudo_r_squared": "pseudo-R²",
+            "dispersion": "dispersion",
+        },
+        {"log_likelihood": "log-likelihood", "aic": "AIC", "bic": "BIC"},
+        {
+            "r_squared": "R²" if model["centred"] else "R² (uncentred)",
+            "rmse": "RMSE",
+            "cv_error": "cross-validated MSE",
+        },
+        {"nonzero": "terms other than 0:", "passes": "passes:"},
+    ]
+    texts = (
+        ", ".join(
+            f"{label} {number(model[key], 7)}"
+            for key, label in line.items()
+            if model.get(key) is not None
+        )
+        for line in lines
+    )
+    return list(filter(None, texts))
 
 
 def _tests(model: Mapping[str, Any]) -> Iterator[str]:

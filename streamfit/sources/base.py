@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from streamfit.sources.keys import Keys
 
 
+WORDED = "numbers and words"  # the type of a text file's column that is mostly numbers
 UNRECORDED = "unrecorded"  # the type of a column in a model of format version 1
 
 

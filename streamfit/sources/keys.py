@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.sources import arrow
-from streamfit.sources.labels import Labels, level_order, number_or_text
+from streamfit.sources.labels import Labels, level_order
 
 _TEXT = pa.large_string()
 
@@ -94,12 +94,14 @@ class Keys:
         if self.texts is None:
             return self._numbers()
         texts = arrow.take(self.texts, self.values)
-        with suppress(pa.ArrowInvalid):
-            if by_value and not any(
-                isinstance(number_or_text(t), str) for t in texts[:9].to_pylist()
-            ):
-                truths = texts[:1].to_pylist() in (["True"], ["False"])
-                return arrow.cast(texts, pa.bool_() if truths else pa.float64())
+        if by_value:
+            import pyarrow.compute as pc
+
+            # A whole number that is too long for a float stays text.
+            kinds = {pa.bool_(): "True|False", pa.float64(): r"-?\d{1,15}(\.\d+)?(e-\d+)?"}
+            for kind, pattern in kinds.items():
+                if arrow.truths(pc.match_substring_regex(self.texts, f"^({pattern})$")).all():
+                    return arrow.cast(texts, kind)
         return arrow.cast(texts, pa.string())
 
     def ranks(self, by_value: bool) -> Array:

@@ -45,6 +45,11 @@ class Labels:
         """The distinct levels that occur. No code may be missing."""
         return list(dict.fromkeys(compress(self.levels, np.bincount(self.codes).tolist())))
 
+    def compact(self) -> Labels:
+        """Without the levels that no row has. No code may be missing."""
+        used, codes = np.unique(self.codes, return_inverse=True)
+        return Labels(codes, list(map(self.levels.__getitem__, used.tolist())), self.ordered)
+
     def coded(self, codes: Mapping[str, int], unknown: int) -> Array:
         """Each row's code under another coding. Missing stays -1."""
         return np.array([*map(codes.get, self.levels, repeat(unknown)), -1]).take(self.codes)

@@ -1,5 +1,6 @@
 """Data that is already in Python: arrays, Arrow, pandas and polars tables, and streams of them."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -222,6 +223,13 @@ def _column(name: str, values: Any) -> _Held:
     if hasattr(getattr(values, "dtype", None), "fill_value"):
         values = np.asarray(values)  # a sparse pandas column
     dtype = getattr(values, "dtype", None)
+    if re.match(
+        "period|interval",
+        str(getattr(dtype, "categories", values).dtype if dtype is not None else ""),
+    ):
+        # Arrow has only their storage, so they go by their names, in their own order.
+        values = sys.modules["pandas"].Categorical(values, ordered=True).rename_categories(str)
+        dtype = values.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in _REAL and np.ndim(values) == 1:
         return _Held(Column(name, Kind.NUMBER, str(dtype)), _unmasked(values)[None])
     try:

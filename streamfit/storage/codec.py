@@ -66,6 +66,8 @@ def decode(kind: Any, stored: Any, arrays: Mapping[str, Array]) -> Any:
         pairs = zip(each, _expected(list, stored), strict=True)
         items = [decode(part, item, arrays) for part, item in pairs]
         return tuple(items) if origin is tuple else items
+    if kind is float and isinstance(stored, int):
+        return stored  # a count among floats stays one
     if kind is float or issubclass(kind, Enum):
         return kind(stored)
     if kind is pa.Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from streamfit.errors import DataError
 from streamfit.options import ReadOptions
-from streamfit.sources.base import Column, Kind, folded
+from streamfit.sources.base import WORDED, Column, Kind, folded
 from streamfit.sources.text.fields import Field, fields
 from streamfit.sources.text.records import MOST_ROW_BYTES, Syntax
 
@@ -73,7 +73,7 @@ def sniff(name: str, head: bytes, options: ReadOptions, wanted: Sequence[str]) -
             Column(
                 encoded(name).decode(errors="replace"),
                 f.kind,
-                "null" if f.blank else f.kind.value,
+                "null" if f.blank else WORDED if f.worded else f.kind.value,
                 zone="UTC" if f.timed else None,
             )
             for name, f in zip(names, found, strict=True)

@@ -30,6 +30,7 @@ class Field(NamedTuple):
     date_order: str | None = None
     timed: bool = False  # whether its dates have times
     blank: bool = False  # whether the sample has no value
+    worded: bool = False  # whether it has words among its numbers
 
     @property
     def plain_mark(self) -> str | None:
@@ -82,27 +83,37 @@ def fields(samples: Sequence[Counter[str]], delimiter: str, options: ReadOptions
         Counter({v: n for v, n in sample.items() if v.lower() not in absent}) for sample in samples
     ]
     judged = list(map(_judged, present))
-    shown = {mark for _, mark, _ in judged if mark}
+    shown = {mark for _, mark, *_ in judged if mark}
     usual = {",": {"."}, ";": {","}}.get(delimiter, shown)
     shared = next(iter(shown)) if len(shown) == 1 and shown == usual else None
     point = "," not in shown and (delimiter != ";" or "." in shown)
 
     found = []
-    for values, (kind, mark, parts) in zip(present, judged, strict=True):
+    for values, (kind, mark, parts, strays) in zip(present, judged, strict=True):
         own = missing
         if kind is Kind.TEXT:
             namibia = all(re.fullmatch("[A-Z]{2}", value) for value in values)
             words = _ALSO_WORDS | ({"NA"} if namibia else set())
             own = (*(m for m in spelling.MISSING if m not in words), *options.na_value)
         order, timed = options.date_order or dates.order_of(parts), any(p["H"] for p in parts)
+        worded = kind is Kind.NUMBER and strays
         found.append(
-            Field(kind, own, options.decimal or mark or shared, point, order, timed, not values)
+            Field(
+                kind,
+                own,
+                options.decimal or mark or shared,
+                point,
+                order,
+                timed,
+                not values,
+                worded,
+            )
         )
     return found
 
 
-def _judged(counts: Counter[str]) -> tuple[Kind, str | None, list[dict[str, str | None]]]:
-    """A column's kind, its decimal mark, and its dates.
+def _judged(counts: Counter[str]) -> tuple[Kind, str | None, list[dict[str, str | None]], bool]:
+    """A column's kind, its decimal mark, its dates, and whether it has words.
 
     A column that is numbers by most of its rows, or by most of its distinct values, stays
     numeric, so that a stray word in it is reported.
@@ -111,12 +122,12 @@ def _judged(counts: Counter[str]) -> tuple[Kind, str | None, list[dict[str, str 
     words = [text for text in counts if not marks[text]]
     if 2 * len(words) <= len(counts) or 2 * sum(map(counts.__getitem__, words)) <= counts.total():
         votes = Counter(mark for mark in marks.values() if len(mark) == 1)
-        return Kind.NUMBER, votes.most_common(1)[0][0] if votes else None, []
+        return Kind.NUMBER, votes.most_common(1)[0][0] if votes else None, [], bool(words)
     if 2 * len(parts := list(filter(None, map(dates.found, words)))) > len(words):
-        return Kind.DATE, None, parts
+        return Kind.DATE, None, parts, True
     units = {re.sub(r"^[-+]?[0-9][0-9.,]*", "#", text) for text in words}
     with_unit = len(units) == 1 and len(words) >= 10 and bool(re.fullmatch(r"#\D+", min(units)))
-    return Kind.NUMBER if with_unit else Kind.TEXT, None, []
+    return Kind.NUMBER if with_unit else Kind.TEXT, None, [], True
 
 
 def numeric_markers(field: Field) -> list[float]:
