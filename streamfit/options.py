@@ -219,7 +219,7 @@ class ModelOptions:
         "'iterative' takes many passes and little memory, for over 10,000 terms.",
     )
     max_passes: int = _option(
-        100,
+        300,
         Type("N", "a whole number from 2 to 100,000", lambda value: _count(value, 100_000, 2)),
         "numerics",
         "For a GLM or the iterative solver, the passes after which it fails.",

@@ -31,7 +31,7 @@ def close(value, rel=1e-7):
 
 
 @families
-@pytest.mark.parametrize("terms", ["a*g + b + z", "a + z - 1"])
+@pytest.mark.parametrize("terms", ["a*g + b + z", "a + g - 1"])
 @pytest.mark.parametrize("option", ["", "weights", "frequency", "offset", "vcov", "cluster"])
 @pytest.mark.parametrize("sample", [100_000, 300])
 def test_against_statsmodels(monkeypatch, family, terms, option, sample):

@@ -50,7 +50,7 @@ def test_a_hard_design_is_solved_or_refused(noise):
     try:
         assert gap(streamfit.fit((x, y), solver="iterative"), streamfit.fit((x, y))) < 1e-8
     except streamfit.DataError as error:
-        assert (noise < 1e-2, "did not converge in 100 passes" in str(error)) == (True, True)  # noqa: PT017
+        assert (noise < 1e-2, "did not converge in 300 passes" in str(error)) == (True, True)  # noqa: PT017
 
 
 def test_a_model_too_large_for_the_normal_equations_points_here():

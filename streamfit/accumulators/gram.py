@@ -87,15 +87,26 @@ def block_rows(width: int) -> int:
 class GramAccumulator:
     """Reduces blocks to `Sums`. Short blocks wait in a buffer until there are enough rows.
 
-    A `Scratch` serves one accumulator a thread at a time.
+    A `Scratch` serves one accumulator a thread at a time; or several that share out each batch,
+    if each is told its `lane` among them.
     """
 
     def __init__(
-        self, predictors: int, targets: int, *, exact: bool, scratch: Scratch, seed: int = 0
+        self,
+        predictors: int,
+        targets: int,
+        *,
+        exact: bool,
+        scratch: Scratch,
+        seed: int = 0,
+        lane: tuple[int, int] = (0, 1),
     ) -> None:
         self._width, self._targets = 1 + predictors + targets, targets
         self._exact, self._seed, self._scratch = exact, seed, scratch
-        self._block_rows = block_rows(self._width)
+        self._lane, self._block_rows = (
+            lane[0],
+            max(block_rows(self._width) // lane[1], 4 * self._width),
+        )
         self._enough_rows = max(self._block_rows // 4, 3 * self._width)
         self._shifted = ShiftedGram(self._width, targets, seed, scratch)
         self._sliced = SlicedGram(self._width, scratch)
@@ -133,7 +144,7 @@ class GramAccumulator:
     def _hold(self, parts: Sequence[Array], weights: Sequence[Floats]) -> bool:
         if not self._waiting.size:
             shape = self._width - 1 + len(weights), self._block_rows + self._enough_rows
-            self._waiting = self._scratch.matrix("waiting", *shape)
+            self._waiting = self._scratch.matrix(f"waiting {self._lane}", *shape)
         stop = self._waiting_rows + parts[0].shape[1]
         room = self._waiting[:, self._waiting_rows : stop]
         np.concatenate([*parts, *(w[None] for w in weights)], out=room)

@@ -48,8 +48,7 @@ class Runner(ExitStack):
         """The source, in a form that suits several passes. `alone` says that all read the same."""
         from streamfit.execution import spool
 
-        text = source.schema.dialect.get("format") == "text"
-        worthwhile = text and alone and not self.distributes(source) and spool.has_room(source)
+        worthwhile = alone and not self.distributes(source) and spool.is_worthwhile(source)
         if source.repeatable and not worthwhile:
             return source
         return self.enter_context(closing(spool.Spooled(source)))

@@ -1,6 +1,7 @@
 """A decoded copy of a source in a temporary file, for the passes after the first.
 
-A pipe or a stream cannot be read twice, and text is far slower to parse than the copy is to read.
+A pipe or a stream cannot be read twice, and text or thousands of columns are far slower to decode
+than the copy is to read.
 """
 
 import json
@@ -12,6 +13,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -25,11 +27,14 @@ from streamfit.sources.labels import Labels
 from streamfit.storage import codec
 
 _Stored = tuple[int, float, list[Array], list[tuple[Array, list[str], bool]], list[Keys]]
-_GROWTH = 4  # the most that decoding is taken to enlarge a text file
+_GROWTH = 4  # the most that decoding is taken to enlarge a file
+_WIDE = 2000
 
 
-def has_room(source: Source) -> bool:
-    return _GROWTH * (source.size or 0) < shutil.disk_usage(tempfile.gettempdir()).free / 2
+def is_worthwhile(source: Source) -> bool:
+    slow = source.schema.dialect.get("format") == "text" or len(source.schema.columns) > _WIDE
+    free = shutil.disk_usage(tempfile.gettempdir()).free
+    return bool(source.files) and slow and _GROWTH * (source.size or 0) < free / 2
 
 
 class Spooled:
@@ -67,8 +72,14 @@ class Spooled:
         elif self._unfinished or self._request is None:
             yield from self._source.splits(request, portion)
         else:
-            pick = Pick(request, self._request)
-            yield from (partial(map, pick, map(self._read, own)) for own in self._splits[portion])
+            for places in self._splits[portion]:
+                batches = map(self._read, places)
+                own = (
+                    batches
+                    if request == self._request
+                    else map(Pick(request, self._request), batches)
+                )
+                yield partial(iter, own)
 
     def _count(self, change: int) -> None:
         with self._lock:
@@ -89,10 +100,10 @@ class Spooled:
 
     def _write(self, batch: Batch) -> tuple[int, int, int]:
         labels = [(own.codes, own.levels, own.ordered) for own in batch.labels]
+        runs = [list(run) for _, run in groupby(batch.numbers, lambda part: part.dtype)]
+        numbers = [np.concatenate(run) if run[1:] else run[0] for run in runs]
         arrays: dict[str, Array] = {}
-        document = codec.encode(
-            (batch.rows, batch.share, batch.numbers, labels, batch.keys), arrays
-        )
+        document = codec.encode((batch.rows, batch.share, numbers, labels, batch.keys), arrays)
         header = json.dumps([document, [(a.dtype.str, a.shape) for a in arrays.values()]]).encode()
         parts: list[Any] = [
             header,

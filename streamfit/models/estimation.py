@@ -83,7 +83,6 @@ def fit(
     rereadable = runner.kept_for_later(source, alone=len(plans) == 1) if again else source
     passes = []
     for design, options in plans:
-        penalised.prepare(options)
         if design.by and not rereadable.repeatable:  # a group that needs exact sums gets one chance
             options = replace(options, precision="exact")
         passes.append(first_pass(design, options, memory, size=source.size))

@@ -6,14 +6,13 @@
 The intercept is free. A fold's error is exact, because it too is a quadratic form in its sums.
 """
 
-import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from streamfit.accumulators.expansion import expanded
 from streamfit.accumulators.folds import FoldSums
@@ -21,6 +20,7 @@ from streamfit.accumulators.gram import Sums
 from streamfit.arithmetic import Array, Floats
 from streamfit.arithmetic.double import Double
 from streamfit.arithmetic.exact import Exact
+from streamfit.arithmetic.scratch import release_freed_memory
 from streamfit.design.terms import Design
 from streamfit.errors import DataError
 from streamfit.memory import cores
@@ -33,12 +33,6 @@ from streamfit.solvers import paths
 _STEPS, _DEPTH = 100, 1e-3  # of a path, as in scikit-learn
 _CONSTANT = 1e-13  # of a column's scatter over all rows; less than this is cancellation
 _UNEVEN = 30  # χ² for each fold, far past what distinct rows give
-
-
-def prepare(options: ModelOptions) -> None:
-    """scikit-learn takes as long to import as a gigabyte to read, so both go on at once."""
-    if options.penalty in ("lasso", "elastic-net"):
-        threading.Thread(target=import_module, args=["sklearn.linear_model"], daemon=True).start()
 
 
 class _Problem(NamedTuple):
@@ -131,6 +125,8 @@ def result_of(design: Design, options: ModelOptions, sums: Sums, folds: FoldSums
     mean, (whole, *grams) = about_mean(
         system, design, [expanded(design, own) for own in (sums, *parts)]
     )
+    release_freed_memory()  # scikit-learn is about to need some
+    pa.default_memory_pool().release_unused()
     equations, notes = [], _unevenness(design, parts)
     for target in range(terms[-1] + 1, len(mean)):
         own = np.r_[0, terms, target]

@@ -14,7 +14,7 @@ from streamfit.design.terms import Design
 from streamfit.errors import DataError, counted, sized
 from streamfit.execution.passes import Reduction
 from streamfit.memory import Need, budget
-from streamfit.options import MOST_FOLDS, ModelOptions
+from streamfit.options import ModelOptions
 from streamfit.sources.base import UNRECORDED, Batch, Kind, Request, Schema
 
 _SPLIT_VALUES = 1 << 22
@@ -32,13 +32,16 @@ class Summer:
         scratch: Scratch,
         salt: int,
         seed: int,
+        lane: tuple[int, int] = (0, 1),
     ) -> None:
         self._block = partial(block, design, drop=options.missing == "drop")
         self._screen = False
         # Categories can explain any share of a column, which a block's own test cannot see.
         exact = options.precision == "exact" or bool(design.factors)
         sizes = len(design.predictors), len(design.targets)
-        self._gram = GramAccumulator(*sizes, exact=exact, scratch=scratch, seed=101 * seed + salt)
+        self._gram = GramAccumulator(
+            *sizes, exact=exact, scratch=scratch, seed=101 * seed + salt, lane=lane
+        )
         check = partial(check_levels, design, memory)
         self._cells = CellAccumulator(design, scratch, check) if design.factors else None
 
@@ -66,13 +69,13 @@ class _FoldSummer:
         design: Design,
         options: ModelOptions,
         memory: int | None,
-        scratches: list[Scratch],
+        scratch: Scratch,
         salt: int,
         seed: int,
     ) -> None:
         self._design, self._drop, self._tally = design, options.missing == "drop", Tally()
         self._new: Callable[[int], Summer] = lambda at: Summer(
-            design, options, memory, scratches[at], salt + 1009 * at, seed
+            design, options, memory, scratch, salt + 1009 * at, seed, (at, design.folds or 5)
         )
         self._folds: dict[str, Summer] = {}
 
@@ -95,11 +98,9 @@ def first_pass(
     design: Design, options: ModelOptions, memory: int | None, salt: int = 0
 ) -> Reduction[Any]:
     """Passes whose sums will be added take different salts, so that their errors differ."""
-    start: Any = partial(Summer, design, options, memory, Scratch(), salt)
-    if design.folded:
-        start = partial(
-            _FoldSummer, design, options, memory, [Scratch() for _ in range(MOST_FOLDS)], salt
-        )
+    start = partial(
+        _FoldSummer if design.folded else Summer, design, options, memory, Scratch(), salt
+    )
     identity, kind = (
         ("sums", design, options.missing, options.precision, salt),
         FoldSums if design.folded else Sums,
@@ -127,7 +128,7 @@ def request(design: Design) -> Request:
         numbers=design.number_columns,
         verbatim=(),
         batch_rows=block_rows(width),
-        split_rows=max(_SPLIT_VALUES // width, 32 * width),
+        split_rows=max(_SPLIT_VALUES // width, 32 * width * (1 + design.folded)),
         labels=design.label_inputs,
         keys=design.key_inputs,
         lengths=design.vectors,

@@ -76,7 +76,7 @@ class Dataset:
                 portions.append(Portion(tuple(small)))
                 small, size = [], 0
             if large:
-                parts, own = -(-(file.size or 1) // _PORTION_BYTES), (file,)
+                parts, own = -(-(file.size or 1) // max(_PORTION_BYTES, enough)), (file,)
                 portions += (Portion(own, part, parts) for part in range(parts))
             else:
                 small.append(file)
