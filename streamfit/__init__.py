@@ -41,6 +41,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "sklearn":
+        return import_module("streamfit.sklearn")
     if name not in _LAZY:
         raise AttributeError(f"module 'streamfit' has no attribute {name!r}")
     return getattr(import_module(f"streamfit.api.{_LAZY[name]}"), name)

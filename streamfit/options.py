@@ -303,6 +303,9 @@ class OutputOptions:
     effects: str | None = _option(
         None, _path("TABLE"), "output", "Write the absorbed effects to such a file."
     )
+    report: str | None = _option(
+        None, _path("PAGE"), "output", "Write an .html page with the model and its plots."
+    )
     save: str | None = _option(None, _path("MODEL"), "output", "Save the model as a .sfit file.")
 
 

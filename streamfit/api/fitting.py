@@ -49,5 +49,6 @@ def fit(data: Any, formula: str | None = None, **options: Any) -> Model:
     source = open_source(data, read, named_columns(wanted))
     outputs.check(written, [file.path for file in source.files])
     with Runner(run) as runner:
+        source = outputs.readable_again(source, [written], runner)
         (fitted,) = estimation.fit(source, read, [wanted], runner)
-        return outputs.write(Model(fitted), written)
+        return outputs.write(Model(fitted), written, (source, runner))

@@ -121,7 +121,9 @@ class Job:
         """Only an update may write over a saved model that the job reads, and only over its own."""
         steps, runner = self._file.steps, Runner(self.options)
         names = [
-            step.options.get(key) for step in steps for key in ("save", "output", "effects", "path")
+            step.options.get(key)
+            for step in steps
+            for key in ("save", "output", "effects", "path", "report")
         ]
         files.check_distinct(names)
         for step in steps:
@@ -147,6 +149,8 @@ class Job:
         done: dict[str, Model] = {}
         with Runner(self.options) as runner:
             if self._source is not None:
+                wanted = [parse(OutputOptions, step.options) for step in self._fits]
+                self._source = outputs.readable_again(self._source, wanted, runner)
                 fitted = estimation.fit(self._source, self._read, self._models, runner)
                 done = {s.name: Model(own) for s, own in zip(self._fits, fitted, strict=True)}
             for step in self._file.steps:
@@ -168,4 +172,5 @@ class Job:
             model = Model(
                 self._update(step, model).run(changes, runner, reread=reread), base=model._base
             )
-        return outputs.write(model, parse(OutputOptions, step.options))
+        rows = (self._source, runner) if self._source and step.kind == "model" else None
+        return outputs.write(model, parse(OutputOptions, step.options), rows)

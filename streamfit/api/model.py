@@ -34,6 +34,7 @@ from streamfit.options import (
     parse,
 )
 from streamfit.report import record
+from streamfit.report.layout import as_html
 from streamfit.report.summary import summaries
 from streamfit.sources import open_source
 from streamfit.sources.base import Source
@@ -202,6 +203,19 @@ class Model:
                 Model(reuse.refit(self._fitted, given(ModelOptions, options), reader)), written
             )
 
+    def report(self, path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:
+        """Write a web page with the model and its plots. Those of residuals need the `data`."""
+        check_names(options, ReadOptions, RunOptions)
+        source, written = (
+            None if data is None else self._open(data, options),
+            parse(OutputOptions, {"report": path}),
+        )
+        outputs.check(
+            written, [*self._inputs(), *(file.path for file in (source.files if source else ()))]
+        )
+        with Runner(parse(RunOptions, options)) as runner:
+            outputs.write(self, written, (source, runner) if source else None)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.sfit` file, which holds the sums as well as the result."""
         from streamfit.models import saving
@@ -217,6 +231,9 @@ class Model:
 
     def __repr__(self) -> str:
         return self.summary()[:]
+
+    def _repr_html_(self) -> str:
+        return f"<div>{summaries(self._result, as_html)}</div>"
 
     @cached_property
     def _first(self) -> dict[str, Any]:
@@ -279,14 +296,12 @@ class Model:
     def _open(self, data: Any, options: dict[str, Any]) -> Source:
         design, fitted = self._result.design, self._result.options
         source = open_source(
-            data, parse(ReadOptions, options), [*design.inputs, *design.label_inputs]
+            data,
+            parse(ReadOptions, options),
+            [*design.inputs, *design.label_inputs, *design.key_inputs],
         )
         width = source.schema.matrix_width
-        if (
-            width
-            and not (fitted.x or fitted.y or fitted.formula)
-            and width != len(design.predictors)
-        ):
+        if width and design.offered and not fitted.formula and width != len(design.predictors):
             raise DataError(
                 f"X has {counted(width, 'column')}, but the model was fitted on "
                 f"{len(design.predictors)}. Pass the same columns, without a column of ones."

@@ -124,9 +124,10 @@ def block(design: Design, batch: Batch, *, drop: bool, screen: bool) -> Block:
     if (family := FAMILIES.get(design.family)) and (
         wrong := family.outside(y := parts[-1][-1])
     ).any():
+        row = int(wrong.argmax())
         raise DataError(
-            f"{batch.place(row := int(wrong.argmax()))}: {design.targets[0].name!r} is {y[row]:g}, and "
-            f"a {design.family} target must be {family.allowed}. Correct it, or choose another --family."
+            f"{batch.place(row)}: {design.targets[0].name!r} is {y[row]:g}, and "
+            f"a {design.family} target must be {family.allowed}. Correct it, or change --family."
         )
 
     precision, frequency = (columns.get(name or "") for name in (design.weights, design.frequency))

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import accumulate, chain
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from streamfit.errors import listed
+from streamfit.errors import UsageError, listed
 from streamfit.execution.tree import Tree
 from streamfit.memory import Need
 from streamfit.sources.base import Batch, Request, Split
@@ -93,6 +93,10 @@ class Pick:
         spans = zip(wider.numbers, accumulate(widths), widths, strict=True)
         places = {name: range(end - width, end) for name, end, width in spans}
         self._numbers = [at for name in own.numbers for at in places[name]]
+        if not set(own.labels) <= set(wider.labels):
+            raise UsageError(
+                "This needs rows that a pipe cannot give again. Read them from a file."
+            )
         self._labels = list(map(wider.labels.index, own.labels))
         self._keys = list(map(wider.keys.index, own.keys))
 

@@ -49,7 +49,7 @@ class Runner(ExitStack):
         from streamfit.execution import spool
 
         worthwhile = alone and not self.distributes(source) and spool.is_worthwhile(source)
-        if source.repeatable and not worthwhile:
+        if isinstance(source, spool.Spooled) or (source.repeatable and not worthwhile):
             return source
         return self.enter_context(closing(spool.Spooled(source)))
 

@@ -12,8 +12,8 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import groupby
+from functools import cached_property, partial
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from streamfit.arithmetic import Array
 from streamfit.execution.passes import Pick
 from streamfit.files.writing import writing
 from streamfit.sources.base import Batch, Portion, Request, Source, Split
+from streamfit.sources.batching import row_place
 from streamfit.sources.keys import Keys
 from streamfit.sources.labels import Labels
 from streamfit.storage import codec
@@ -47,6 +48,7 @@ class Spooled:
         self._request: Request | None = None
         self._portions: Sequence[Portion] = ()
         self._splits: dict[Portion, list[list[tuple[int, int, int]]]] = defaultdict(list)
+        self._rows: dict[int, int] = {}  # of each batch, by its place in the copy
         self._unfinished, self._passes = 0, 0  # portions and splits that are not in the copy
 
     def __getattr__(self, name: str) -> Any:
@@ -81,6 +83,18 @@ class Spooled:
                 )
                 yield partial(iter, own)
 
+    @cached_property
+    def _first_rows(self) -> dict[int, int]:
+        starts = [
+            place[0]
+            for portion in self._portions
+            for split in self._splits[portion]
+            for place in split
+        ]
+        return dict(
+            zip(starts, accumulate(map(self._rows.__getitem__, starts), initial=0), strict=False)
+        )
+
     def _count(self, change: int) -> None:
         with self._lock:
             self._unfinished += change
@@ -113,6 +127,7 @@ class Spooled:
         with self._lock:
             start = at = self._size
             self._size += sum(sizes)
+            self._rows[start] = batch.rows
         for part, size in zip(parts, sizes, strict=True):
             if os.pwrite(self._file.fileno(), part, at) < len(part):
                 raise OSError("the disk is full")
@@ -133,10 +148,8 @@ class Spooled:
             ).reshape(shape)
             at += _padded(array.nbytes)
         rows, share, numbers, labels, keys = codec.decode(_Stored, document, arrays)
-        name = self._source.name
-        return Batch(
-            rows, numbers, [], lambda _: name, share, [Labels(*own) for own in labels], keys
-        )
+        where = row_place(self._source.name, self._first_rows[start])
+        return Batch(rows, numbers, [], where, share, [Labels(*own) for own in labels], keys)
 
 
 def _padded(size: int) -> int:

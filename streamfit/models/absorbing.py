@@ -101,9 +101,9 @@ class _Graph:
             values, slack = effects.solve(self._cells, self._weights, sums)
         except effects.UnconvergedError:
             raise DataError(
-                f"The effects {listed(e.name for e in self._design.effects)} are too weakly connected "
-                f"to be solved in {effects.MOST_STEPS:,} steps. Keep to a well-connected part of "
-                "the data, or absorb fewer effects."
+                f"The effects {listed(e.name for e in self._design.effects)} are too weakly "
+                f"connected to be solved in {effects.MOST_STEPS:,} steps. Keep to a connected "
+                "part of the data, or absorb fewer effects."
             ) from None
         return list(map(np.ascontiguousarray, values)), slack
 

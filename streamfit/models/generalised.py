@@ -114,7 +114,8 @@ def result_of(design: Design, options: ModelOptions, first: First, rows: Rows) -
         null = family.link(total / weight)
     if not math.isfinite(null):
         raise DataError(
-            f"{system.names[-1]!r} is {total / weight:g} in every row, so there is nothing to fit. Check the target."
+            f"{system.names[-1]!r} is {total / weight:g} in every row, so there is nothing to "
+            "fit. Check the target."
         )
     mean, offset = centre(system, design)
     mean[-1], penalties = 0, np.zeros(len(mean))

@@ -183,7 +183,7 @@ def _layout(design: Design, first: First, memory: int | None) -> tuple[Design, _
         allowed := budget(memory, size)
     ):
         raise DataError(
-            f"The model has {terms:,} terms, which would need {sized(size)} of memory, and --memory "
+            f"The model has {terms:,} terms, which need {sized(size)} of memory, and --memory "
             f"allows {sized(allowed)}. Leave out an interaction, or raise --memory."
         )
     design = design.with_levels(texts, tally.orders)
@@ -205,7 +205,7 @@ def result_of(design: Design, options: ModelOptions, first: First, rows: Rows) -
     def multiply(v: Floats | None, constant: float, times: float) -> tuple[Floats, Floats]:
         if rows.passes >= options.max_passes:
             raise DataError(
-                f"The iterative solver did not converge in {options.max_passes} passes, so the terms "
+                f"The solver did not converge in {options.max_passes} passes, so the terms "
                 "are nearly collinear. Add --penalty ridge --alpha NUMBER, or raise --max-passes."
             )
         padded = None if v is None else np.append(v, 0)
@@ -231,7 +231,7 @@ def result_of(design: Design, options: ModelOptions, first: First, rows: Rows) -
     unit = np.where(diagonal > 0, (diagonal + ridge) ** -0.5, 0)
 
     def gradient(scaled: Floats, times: float) -> tuple[Floats, float]:
-        """Of the half objective in the scaled estimates; without the target, its Hessian's product."""
+        """Of half the objective; or, without the target, the product with its Hessian."""
         v = scaled * unit
         (product,), (total, rss) = multiply(v, times * target - float(means @ v), times)
         return unit * (product - means * total + ridge * v), float(rss)

@@ -1,7 +1,7 @@
 """Iteratively reweighted least squares, as Newton's method on the deviance.
 
-Each step is solved in the orthonormal basis of the first pass, so the Hessian is as well conditioned
-as the weights allow.
+Each step is solved in the orthonormal basis of the first pass, so the Hessian is as well
+conditioned as the weights allow.
 """
 
 from __future__ import annotations

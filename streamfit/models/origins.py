@@ -54,7 +54,7 @@ def of_source(source: Source, read: ReadOptions, sums: object) -> tuple[Origin, 
         for file in source.files
         if file.size is not None
     ]
-    if not found or not source.repeatable:
+    if len(found) < max(len(source.files), 1):
         found.append(of_rows(sums, source.name) if source.files else of_rows(sums))
     return tuple(found)
 

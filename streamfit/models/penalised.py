@@ -120,7 +120,7 @@ def result_of(design: Design, options: ModelOptions, sums: Sums, folds: FoldSums
     )
     if folds and len(parts) < 2:
         raise DataError(
-            "All the rows are in one fold. Pass --alpha NUMBER, or a --fold-column with more values."
+            "All the rows are in one fold. Pass --alpha NUMBER, or another --fold-column."
         )
     mean, (whole, *grams) = about_mean(
         system, design, [expanded(design, own) for own in (sums, *parts)]
@@ -147,7 +147,8 @@ def result_of(design: Design, options: ModelOptions, sums: Sums, folds: FoldSums
             and equations[-1].details["alpha"] == path.alphas[-1]
         ):
             notes.append(
-                f"The least alpha tried was the best for {system.names[target]}, so a penalty may gain nothing."
+                f"The least alpha tried was the best for {system.names[target]}, so a penalty "
+                "may gain nothing."
             )
     return without_errors(options, design, sums.tally, equations, notes)
 

@@ -11,7 +11,6 @@ from streamfit.arithmetic import Array, Floats
 from streamfit.design.families import FAMILIES
 from streamfit.errors import DataError, UsageError
 from streamfit.inference.distributions import t_critical
-from streamfit.inference.goodness import Goodness
 from streamfit.models import members
 from streamfit.models.predictor import Predictor
 from streamfit.models.result import GroupedResult, Result
@@ -95,25 +94,24 @@ class Prediction:
         return pa.Table.from_arrays([pa.nulls(0, type) for type in types.values()], list(types))
 
     @cached_property
-    def _spreads(self) -> tuple[Floats, Floats, Array, Any]:
-        """For each group, its targets' residual SD, its critical t and its rank; and the meats."""
+    def _inference(self) -> tuple[Floats, Any]:
+        """Each group's critical t; and each target's meat, if the errors are robust."""
         result, level = self._result, self._options.level or self._result.options.level
         if isinstance(result, Result):
-            sd = np.array([[e.goodness.residual_sd] for e in result.equations])
-            meats = [e.meat for e in result.equations if e.meat is not None]
-            return sd, t_critical(level, [result.df_tests]), np.array([result.rank]), meats
-        groups = result.groups
-        sd = groups.goodness[..., Goodness._fields.index("residual_sd")].T
-        stacked: Any = [] if groups.meat is None else groups.meat.swapaxes(0, 1)
-        return sd, t_critical(level, members.df_tests(groups)), groups.kept.sum(axis=1), stacked
+            return t_critical(level, [result.df_tests]), [
+                e.meat for e in result.equations if e.meat is not None
+            ]
+        meats: Any = [] if result.groups.meat is None else result.groups.meat.swapaxes(0, 1)
+        return t_critical(level, members.df_tests(result.groups)), meats
 
     def _columns(self, batch: Batch) -> Iterator[Array]:
         options, rows = self._options, self._predictor.evaluate(batch)
         if not (options.interval or options.diagnostics):
             yield from rows.fitted
             return
-        *spreads, meats = self._spreads
-        sds, critical, rank = (
+        critical, meats = self._inference
+        spreads = *self._predictor.spreads, critical
+        sds, rank, critical = (
             own[..., 0 if rows.member is None else rows.member] for own in spreads
         )
         variance, *robust = self._predictor.variances(rows, meats if options.interval else [])

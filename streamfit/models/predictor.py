@@ -1,6 +1,6 @@
 """A fitted model evaluated on one batch."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -16,6 +16,7 @@ from streamfit.design.families import FAMILIES
 from streamfit.design.syntax import leaf
 from streamfit.design.terms import Design, Group, Numeric
 from streamfit.errors import DataError, listed
+from streamfit.inference.goodness import Goodness
 from streamfit.memory import Need
 from streamfit.models import members
 from streamfit.models.result import Absorbed, GroupedResult, Result
@@ -37,6 +38,7 @@ class Rows(NamedTuple):
     fitted: Floats  # the same on the scale of the response
     observed: Floats
     weights: dict[str, Floats]
+    place: Callable[[int], str]
 
 
 def reading(
@@ -94,10 +96,13 @@ class Predictor:
         observed: bool,
         weighted: bool,
         unseen: str = "error",
+        as_fitted: bool = False,
     ) -> None:
+        """With `as_fitted`, rows are read and filtered just as the fit did."""
         self.result, self._unseen, fitted = result, unseen, result.design
         aliased = {a.term for a in result.geometry.aliased} if isinstance(result, Result) else ()
         self.design = reading(fitted, schema, observed=observed, weighted=weighted, aliased=aliased)
+        self.design = fitted if as_fitted else self.design
         self.request = request(self.design)
         each = 8 * self.request.batch_rows * (3 * len(self.design.dense) + 8 * BACKLOG)
         self.need = Need("Predicting", 0, each)
@@ -138,6 +143,7 @@ class Predictor:
             x,
             np.array(rest[: len(design.targets)]),
             weights,
+            batch.place,
         )
 
         fitted, slopes = self._combined(self._coef, rows), self._coef[:, self._own, 0]
@@ -238,6 +244,18 @@ class Predictor:
                 x[group.dense - 1] if group.dense else 1
             )
         return total
+
+    @cached_property
+    def spreads(self) -> tuple[Floats, Array]:
+        """For each group, each target's residual SD, and the rank."""
+        if isinstance(result := self.result, GroupedResult):
+            sd = result.groups.goodness[..., Goodness._fields.index("residual_sd")].T
+            return sd, result.groups.kept.sum(axis=1)
+        own = [
+            e.goodness.residual_sd if result.has_errors else e.details.get("rmse", 1)
+            for e in result.equations
+        ]
+        return np.array(own, float)[:, None], np.array([result.rank])
 
     @cached_property
     def _modelled(self) -> Mask:

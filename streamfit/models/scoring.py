@@ -45,7 +45,7 @@ class _Errors:
         self._gram = GramAccumulator(len(sizes), len(sizes), exact=True, scratch=scratch)
 
     def add(self, batch: Batch) -> None:
-        *_, predicted, observed, columns = self._predictor.evaluate(batch)
+        *_, predicted, observed, columns, _ = self._predictor.evaluate(batch)
         parts = [abs(observed - predicted), observed, *(w[None] for w in columns.values())]
         own = batch._replace(numbers=parts, labels=(), keys=())
         self._gram.update(block(self._design, own, drop=True, screen=True))

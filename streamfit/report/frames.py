@@ -53,7 +53,7 @@ def _errors(result: GroupedResult) -> pa.Array:
 
 
 def path(result: Result) -> pa.Table:
-    """A row for each alpha, with its errors if it was cross-validated, and a column for each term."""
+    """A row for each alpha, with any cross-validated errors, and a column for each term."""
     tables, terms = [], result.design.terms
     for equation in result.equations:
         assert equation.path is not None

@@ -1,29 +1,34 @@
 """Results as text for people."""
 
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 from streamfit.errors import counted, listed, printable, sized
 from streamfit.models.result import GroupedResult, Result
+from streamfit.report.layout import WIDTH, Block, Grid, Lines, as_text
 from streamfit.report.record import notes, records
 
-_WIDTH = 80
 _MOST_NOTES = 20
 _MOST_GROUPS = 12
 _MOST_TERMS = 200
 
 
-def summaries(result: Result | GroupedResult) -> str:
-    if isinstance(result, Result):
-        return "\n\n\n".join(map(summary, records(result)))
-    own = (result.of_target(at) for at in range(len(result.design.targets)))
-    return "\n\n\n".join(map(_of_groups, own))
+def summaries(
+    result: Result | GroupedResult, render: Callable[[list[Block]], str] = as_text
+) -> str:
+    return "\n\n\n".join(
+        render(blocks(result.of_target(at))) for at in range(len(result.design.targets))
+    )
 
 
-def summary(model: Mapping[str, Any]) -> str:
-    """The text for one JSON record."""
+def blocks(result: Result | GroupedResult) -> list[Block]:
+    """Of a model with one target. The first block starts with its formula."""
+    return _of_record(next(records(result))) if isinstance(result, Result) else _of_groups(result)
+
+
+def _of_record(model: Mapping[str, Any]) -> list[Block]:
     percent, terms = f"{100 * model['level']:g}%", model["terms"]
     ratio = "z" if "family" in model and not model.get("n_clusters") else "t"
     rows = [["term", "estimate", "std error", ratio, "p", f"[{percent}", "interval]"]]
@@ -35,17 +40,17 @@ def summary(model: Mapping[str, Any]) -> str:
     rows = [row[:2] for row in rows] if model["vcov"] is None else rows
     if hidden := len(model["terms"]) + 1 - len(rows):
         rows.append([f"... and {counted(hidden, 'more term')}, which -o TABLE and --json give"])
-    sections = [
-        _wrapped(_heading(model)),
-        aligned(rows) if model["terms"] else "",
-        _wrapped(_fit(model)),
+    table = [Grid(rows)] if model["terms"] else []
+    return [
+        Lines(_heading(model)),
+        *table,
+        Lines(_fit(model)),
         *_tests(model),
-        _wrapped(_notes(model)),
+        Lines(_notes(model)),
     ]
-    return "\n\n".join(filter(None, sections))
 
 
-def _of_groups(result: GroupedResult) -> str:
+def _of_groups(result: GroupedResult) -> list[Block]:
     """One table, of the first groups."""
     shown, count = list(islice(records(result), _MOST_GROUPS)), len(result.groups.n)
     names = ", ".join(shown[0]["group"])
@@ -77,7 +82,7 @@ def _of_groups(result: GroupedResult) -> str:
     }
     whole["n_clusters"] = dict.fromkeys(shown[0].get("n_clusters", {}))
     heading = [*_heading(whole), f"{counted(count, 'group')} by {names}"]
-    return "\n\n".join(filter(None, [_wrapped(heading), aligned(rows), _wrapped(_notes(whole))]))
+    return [Lines(heading), Grid(rows), Lines(_notes(whole))]
 
 
 def _values(group: Mapping[str, Any]) -> str:
@@ -92,7 +97,7 @@ def _estimates(term: Mapping[str, Any]) -> list[str]:
 
 
 def _heading(model: Mapping[str, Any]) -> list[str]:
-    formula = textwrap.shorten(printable(model["formula"]), 3 * _WIDTH - 20, placeholder=" ...")
+    formula = textwrap.shorten(printable(model["formula"]), 3 * WIDTH - 20, placeholder=" ...")
     lines = [formula, _rows_line(model)]
     if "family" in model:
         link, offset = "logit" if model["family"] == "binomial" else "log", model["offset"]
@@ -180,20 +185,20 @@ def _other_fit(model: Mapping[str, Any]) -> list[str]:
     return list(filter(None, texts))
 
 
-def _tests(model: Mapping[str, Any]) -> Iterator[str]:
+def _tests(model: Mapping[str, Any]) -> Iterator[Grid]:
     def outcome(test: Mapping[str, Any]) -> list[str]:
         return [str(test["df"]), number(test["statistic"]), _p(test["p_value"])]
 
     if anova := model.get("anova"):
         sums = anova[0]["sum_sq"] is not None
         rows = [[own["term"], *[number(own["sum_sq"], 7)] * sums, *outcome(own)] for own in anova]
-        yield aligned([["type II test", *["sum of squares"] * sums, "df", "F", "p"], *rows])
+        yield Grid([["type II test", *["sum of squares"] * sums, "df", "F", "p"], *rows])
     if tests := model.get("tests"):
-        yield aligned(
+        yield Grid(
             [["Wald test", "df", "F", "p"], *([own["hypothesis"], *outcome(own)] for own in tests)]
         )
     if vif := model.get("vif"):
-        yield aligned([["term", "VIF"], *([term, number(value, 4)] for term, value in vif.items())])
+        yield Grid([["term", "VIF"], *([term, number(value, 4)] for term, value in vif.items())])
 
 
 def _notes(model: Mapping[str, Any]) -> list[str]:
@@ -215,7 +220,7 @@ def scores(found: Sequence[Mapping[str, Any]]) -> str:
         counts = (f"{score[name]:,}" for name in ("n", "rows_dropped"))
         errors = (number(score[name], 7) for name in ("rmse", "mae", "r_squared"))
         rows.append([score["target"], *counts, *errors])
-    return aligned(rows)
+    return Grid(rows).text()
 
 
 def sources(found: Sequence[Mapping[str, Any]]) -> str:
@@ -237,10 +242,10 @@ def inspection(found: Mapping[str, Any]) -> str:
     rows = [list(map(printable, row)) for row in rows]
     widths = [max(len(row[at]) for row in rows) for at in range(3)]
     lines = ["  ".join([*map(str.ljust, row, widths), row[3]]).rstrip() for row in rows]
-    limit = max(_WIDTH, sum(widths) + 30)
+    limit = max(WIDTH, sum(widths) + 30)
     table = "\n".join(line if len(line) <= limit else line[: limit - 3] + "..." for line in lines)
-    heading = _wrapped([counted(found["files"], "file") + size, *facts])
-    return "\n\n".join(filter(None, [heading, table, _wrapped(found["notes"])]))
+    heading = Lines([counted(found["files"], "file") + size, *facts]).text()
+    return "\n\n".join(filter(None, [heading, table, Lines(found["notes"]).text()]))
 
 
 def _rows_line(model: Mapping[str, Any]) -> str:
@@ -273,23 +278,3 @@ def _p(value: float | None) -> str:
         if value is not None and value < 1e-99
         else number(value, 2 if value and value < 1e-3 else 3)
     )
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """A table with its first column to the left and the others to the right.
-
-    A name that would push the table past 80 columns gets a line of its own.
-    """
-    rows = [list(map(printable, row)) for row in rows]
-    widths = [max(len(row[at]) for row in rows if at < len(row) > 1) for at in range(len(rows[0]))]
-    first = min(widths[0], max(_WIDTH - sum(widths[1:]) - 2 * len(widths[1:]), 10))
-    lines = []
-    for name, *cells in rows:
-        label = name.ljust(first) if len(name) <= first or not cells else f"{name}\n{' ' * first}"
-        lines.append("  ".join([label, *map(str.rjust, cells, widths[1:])]).rstrip())
-    return "\n".join(lines)
-
-
-def _wrapped(lines: Sequence[str]) -> str:
-    wrapper = textwrap.TextWrapper(_WIDTH, subsequent_indent="  ", break_on_hyphens=False)
-    return "\n".join(wrapper.fill(printable(line)) for line in lines)

@@ -3,6 +3,7 @@
 A plain file is cut by byte range, and any other as it streams.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -47,6 +48,7 @@ class TextFile:
         self._encoding, self._plain = stream.encoding, stream.plain
         self._pipe = stream if file.size is None else None
         self._cut = lru_cache(maxsize=1)(self._record_after)  # a portion starts where one ended
+        self._lines, self._counting = [1], threading.Lock()  # the line at each multiple of a piece
         self._piece_bytes = min(
             max(_PIECE_BYTES, _COLUMN_BYTES * len(self.schema.columns)), 16 << 20
         )
@@ -93,11 +95,13 @@ class TextFile:
             start, size = start + length, self._piece_bytes if length else 4 * size
 
     def _line_at(self, offset: int) -> int:
-        """Counted only when an error needs it."""
-        starts = range(0, offset, _PIECE_BYTES)
-        return 1 + sum(
-            self._breaks(self._file.read(at, min(at + _PIECE_BYTES, offset))) for at in starts
-        )
+        """Counted only when a message needs it, and each piece only once."""
+        whole = offset // _PIECE_BYTES
+        with self._counting:
+            for at in range(len(self._lines) - 1, whole):
+                data = self._file.read(at * _PIECE_BYTES, (at + 1) * _PIECE_BYTES)
+                self._lines.append(self._lines[-1] + self._breaks(data))
+        return self._lines[whole] + self._breaks(self._file.read(whole * _PIECE_BYTES, offset))
 
     def _breaks(self, data: bytes, length: int = -1) -> int:
         codes = np.frombuffer(data, np.uint8, length)

@@ -1,0 +1,44 @@
+"""`StreamingRegressor` among scikit-learn's and dask-ml's tools."""
+
+import dask.array as da
+import numpy as np
+from conftest import sample
+from dask_ml.wrappers import Incremental
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from streamfit.sklearn import StreamingRegressor
+
+X, Y = sample(500)
+
+
+@parametrize_with_checks([StreamingRegressor(), StreamingRegressor(penalty="ridge", alpha=0.01)])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_any_batches_equal_one_fit():
+    weights, model = np.r_[np.ones(300), np.linspace(0, 2, 200)], StreamingRegressor()
+    for start, stop in (0, 1), (1, 3), (3, 300), (300, 500):
+        model.partial_fit(X[start:stop], Y[start:stop], weights[start:] if start == 300 else None)
+    assert model.coef_.tolist() == StreamingRegressor().fit(X, Y, weights).coef_.tolist()
+    np.testing.assert_allclose(model.predict(X), LinearRegression().fit(X, Y, weights).predict(X))
+
+
+def test_a_pipeline_in_a_grid_search():
+    def searched(estimator):
+        pipeline = make_pipeline(StandardScaler(), estimator)
+        grid = {f"{pipeline.steps[1][0]}__alpha": [0.1, 10, 1000]}
+        return GridSearchCV(pipeline, grid).fit(X, Y).cv_results_["mean_test_score"]
+
+    np.testing.assert_allclose(searched(StreamingRegressor(penalty="ridge")), searched(Ridge()))
+
+
+def test_dask_mls_incremental():
+    x, y = da.from_array(X, (120, 3)), da.from_array(Y, 120)
+    fitted, whole = Incremental(StreamingRegressor()).fit(x, y), StreamingRegressor().fit(X, Y)
+    assert fitted.coef_.tolist() == whole.coef_.tolist()
+    np.testing.assert_allclose(fitted.predict(x).compute(), whole.predict(X))
