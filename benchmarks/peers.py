@@ -7,12 +7,12 @@ import json
 import sys
 
 
-def polars_loop(path):
+def polars_loop(path, drop=False):
     import numpy as np
     import polars as pl
 
     rows = pl.scan_csv(path) if path.endswith(".csv") else pl.scan_parquet(path)
-    gram = 0
+    rows, gram = rows.drop_nulls() if drop else rows, 0
     for batch in rows.select(pl.lit(1.0).alias("one"), pl.all().cast(pl.Float64)).collect_batches():
         z = batch.to_numpy()
         gram = gram + z.T @ z

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from streamfit.errors import UsageError, suggestion
@@ -17,6 +18,7 @@ class Type(NamedTuple):
     metavar: str
     expected: str
     parse: Callable[[Any], Any]
+    choices: tuple[str, ...] = ()
 
 
 class Option(NamedTuple):
@@ -59,7 +61,7 @@ def _checked(value: Any, valid: object) -> Any:
 def _choice(*choices: str) -> Type:
     expected = " or ".join(map(repr, choices))
     spelled = {choice.lower(): choice for choice in choices}
-    return Type("|".join(choices), expected, lambda value: spelled[str(value).lower()])
+    return Type("|".join(choices), expected, lambda value: spelled[str(value).lower()], choices)
 
 
 def _text(value: Any) -> str:
@@ -362,8 +364,13 @@ REPORTING = ("level", "anova", "test", "vif")  # these need only the result
 T = TypeVar("T")
 
 
-def declared(*classes: type[Any]) -> list[Option]:
-    return [Option(f.name, *f.metadata["option"]) for cls in classes for f in fields(cls)]
+@cache
+def _declared(cls: Any) -> list[Option]:
+    return [Option(f.name, *f.metadata["option"]) for f in fields(cls)]
+
+
+def declared(*classes: Any) -> list[Option]:
+    return [option for cls in classes for option in _declared(cls)]
 
 
 def check_names(values: Mapping[str, Any], *classes: type[Any], fixed: Sequence[str] = ()) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from conftest import bits, errors, estimates, panel, process, write
@@ -92,6 +93,10 @@ def test_shares_with_their_trials_as_weights():
     cells = USED.groupby(["g", "year"], as_index=False).binomial.agg(["mean", "size"])
     grouped = streamfit.fit(cells, "mean ~ g + year", family="binomial", weights="size")
     rows = streamfit.fit(USED, "binomial ~ g + year", family="binomial")
+    counts = scipy.stats.binom(cells["size"], grouped.predict(cells))
+    assert grouped.log_likelihood == close(
+        counts.logpmf(np.rint(cells["mean"] * cells["size"])).sum()
+    )
     assert (estimates(grouped), errors(grouped)) == (close(estimates(rows)), close(errors(rows)))
 
 
@@ -128,7 +133,7 @@ def test_steps_that_overshoot_are_halved(monkeypatch):
         ("binomial", USED.a > 0.3, "a"),
         ("binomial", USED.a + USED.z > 0, "a, z"),
         ("binomial", USED.binomial * (USED.g != "west"), r"g\[T.west\] can"),
-        ("binomial", USED.binomial.mask(USED.g == "north", 1), r"g\[T.south\], g\[T.west\] can"),
+        ("binomial", USED.binomial.mask(USED.g == "north", 1), "g = north can"),
         ("binomial", USED.binomial.mask(USED.f != 2, USED.f > 2), "f can"),
         ("poisson", USED.poisson * (USED.g != "south"), r"g\[T.south\] can"),
     ],
@@ -159,6 +164,7 @@ def test_separation_is_named(family, target, term):
         ),
         ("poisson ~ a | firm", {"family": "poisson"}, "both a GLM and absorbed effects"),
         ("poisson ~ a", {"family": "poisson", "penalty": "ridge"}, "Pass --alpha NUMBER"),
+        ("g ~ a", {"family": "binomial"}, "Say which value counts as 1"),
         ("a ~ z", {"offset": "b"}, "--offset needs --family"),
     ],
 )

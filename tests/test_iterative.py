@@ -50,7 +50,7 @@ def test_a_hard_design_is_solved_or_refused(noise):
     try:
         assert gap(streamfit.fit((x, y), solver="iterative"), streamfit.fit((x, y))) < 1e-8
     except streamfit.DataError as error:
-        assert (noise < 1e-2, "did not converge in 300 passes" in str(error)) == (True, True)  # noqa: PT017
+        assert (noise < 1e-2, "did not converge" in str(error)) == (True, True)  # noqa: PT017
 
 
 def test_a_model_too_large_for_the_normal_equations_points_here():
@@ -73,3 +73,13 @@ def test_a_model_too_large_for_the_normal_equations_points_here():
     np.testing.assert_allclose(
         estimates(model), x.T @ np.linalg.solve(x @ x.T + 50 * np.eye(40), x[:, 0]), atol=1e-10
     )
+
+
+def test_estimates_of_zero_and_far_offsets():
+    x, y = sample(1000, 2)
+    flat = {"y": [0.1, 0.3, 0.3, 0.1], "x": [0.1, 0.2, 0.3, 0.4]}
+    for rows in (flat, flat | {"y": [0.1] * 4}, {"x": x[:, 0] + 1e9, "z": x[:, 1], "y": y}):
+        found, expected = (
+            streamfit.fit(rows, y="y", solver=own) for own in ("iterative", "normal")
+        )
+        assert found.coef == pytest.approx(expected.coef, rel=1e-8, abs=1e-12)

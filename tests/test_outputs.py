@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 import pyarrow.csv
 import pytest
-from conftest import COMMAND, ROOT, named, sample, write
+from conftest import COMMAND, ROOT, named, process, sample, write
 
 import streamfit
+from streamfit.cli import commands
 
 HOUSES = ROOT / "data_samples/houses.csv"
 
@@ -144,3 +145,27 @@ def test_progress_shows_on_a_terminal(quiet):
         child.communicate(b"2,7\n")
     os.write(theirs, b"end")
     assert (b"rows/s" in os.read(ours, 1 << 16)) == (not quiet)
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"),
+    [
+        ("fit a --pen", "plain,--penalty"),
+        ("fit a --family b", "plain,binomial"),
+        ("fit a --save m", "file,m"),
+    ],
+)
+def test_shell_completion(words, offered):
+    asked = {
+        "_STREAMFIT_COMPLETE": "bash_complete",
+        "COMP_WORDS": f"streamfit {words}",
+        "COMP_CWORD": str(len(words.split())),
+    }
+    assert process(env=os.environ | asked).out.split() == [offered]
+
+
+@pytest.mark.parametrize("command", ["", *commands.cli.commands])
+def test_help_has_an_example_and_fits_80_columns(cli, command):
+    text = cli(*command.split(), "--help").out
+    assert f"  streamfit {command}" in text
+    assert max(map(len, text.splitlines())) <= 80

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import bits, estimates, named, write
-from sklearn.linear_model import ElasticNet, ElasticNetCV, Lasso, Ridge
+from sklearn.linear_model import ElasticNet, ElasticNetCV, Lasso, LassoLars, Ridge
 from sklearn.preprocessing import StandardScaler
 
 import streamfit
@@ -155,3 +155,17 @@ def test_optimality_on_hard_designs(kind, alpha):
 def test_refusals(options, phrase):
     with pytest.raises(streamfit.StreamfitError, match=phrase):
         streamfit.fit(FRAME, **MODEL, **options)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("alpha", [1e-4, 1e-6])
+def test_high_powers_reach_the_optimum(seed, alpha):
+    rng = np.random.default_rng(seed)
+    x = StandardScaler().fit_transform(np.vander(t := rng.uniform(0, 10, 500), 9)[:, :-1])
+    y, peer = np.sin(t) + rng.normal(size=500) / 10, LassoLars(alpha)
+    ours = estimates(streamfit.fit((x, y), penalty="lasso", alpha=alpha))
+    fits = np.array(ours), np.r_[peer.fit(x, y).intercept_, peer.coef_]
+    found, expected = (
+        np.mean((y - b[0] - x @ b[1:]) ** 2) / 2 + alpha * abs(b[1:]).sum() for b in fits
+    )
+    assert found <= expected * (1 + 1e-7)

@@ -152,9 +152,10 @@ class Job:
                 wanted = [parse(OutputOptions, step.options) for step in self._fits]
                 self._source = outputs.readable_again(self._source, wanted, runner)
                 fitted = estimation.fit(self._source, self._read, self._models, runner)
-                done = {s.name: Model(own) for s, own in zip(self._fits, fitted, strict=True)}
             for step in self._file.steps:
                 with placed(step.place):
+                    if step.kind == "model":
+                        done[step.name] = Model(next(fitted))
                     outcome = self._outcome(step, done, runner)
                 if isinstance(outcome, Model):
                     done[step.name] = outcome

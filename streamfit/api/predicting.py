@@ -4,7 +4,7 @@ import os
 from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,9 @@ def predict(
         check_output(options.output, runner.distributes(source), inputs)
         if runner.distributes(source):
             return _write_parts(prediction, source, options.output, runner)
+        if options.output.lower().endswith(".csv"):
+            with files.atomic(options.output) as file:
+                return write_csv(file, prediction, source, runner)
         return tables.write(options.output, batches(prediction, source, runner))
     if source.lazy:
         return _lazily(prediction, source, options, plain)
@@ -58,6 +61,21 @@ def batches(prediction: Prediction, source: Source, runner: Runner) -> Iterator[
     first = next(found, None)
     yield prediction.empty() if first is None else first
     yield from found
+
+
+def write_csv(file: IO[bytes], prediction: Prediction, source: Source, runner: Runner) -> None:
+    """Writing out numbers costs more than predicting them, so the threads do it."""
+    found = runner.map(
+        source, prediction.request, prediction.need, partial(_lines, prediction), BACKLOG
+    )
+    first = next(found, b"")  # so that a fault in the first rows comes before any output
+    file.write(tables.as_csv(prediction.empty(), header=True))
+    for lines in chain([first], found):
+        file.write(lines)
+
+
+def _lines(prediction: Prediction, number: int, batches: Iterator[Batch]) -> Iterator[Any]:
+    return (tables.as_csv(table, header=False) for table in prediction.tables(number, batches))
 
 
 def streamed(

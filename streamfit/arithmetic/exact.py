@@ -15,6 +15,7 @@ BITS = 22
 # BLAS adds them without rounding, in whatever order it likes.
 EXACT_TERMS = 2048
 _HALF = 1 << (BITS - 1)
+_FEW = 4096  # digits, up to which calls cost more than arithmetic, so layers are taken together
 _PANEL_ROWS = 256
 _EXPONENT_OF_ZERO = -(1 << 20)
 
@@ -29,9 +30,9 @@ class Exact:
     __slots__ = ("digits", "low")
 
     def __init__(self, digits: Array, low: int) -> None:
-        while len(digits) > 1 and not digits[-1].any():
+        while len(digits) > 1 and _is_zero(digits[-1]):
             digits = digits[:-1]
-        while len(digits) > 1 and not digits[0].any():
+        while len(digits) > 1 and _is_zero(digits[0]):
             digits, low = digits[1:], low + 1
         self.digits: Array = digits
         self.low: int = low if len(digits) > 1 or digits.any() else 0
@@ -45,7 +46,7 @@ class Exact:
         """values · 2^exponent, for finite floats."""
         mantissa, own = np.frexp(values)
         whole = (mantissa * 2.0**53).astype(np.int64)
-        return cls.from_layers([whole], 0).scaled(own + (exponent - 53))
+        return cls.from_layers(whole[None], 0).scaled(own + (exponent - 53))
 
     @classmethod
     def near(cls, values: Array) -> Exact:
@@ -57,6 +58,8 @@ class Exact:
     @classmethod
     def from_layers(cls, layers: Iterable[Array], low: int) -> Exact:
         """Σₖ layers[k] · 2^(22·(low + k)), for integer layers of any size."""
+        if isinstance(layers, np.ndarray) and layers.size <= _FEW:
+            return cls(_carried_at_once(layers), low)
         carried = list(_carried(layers))
         digits = np.empty((len(carried), *np.shape(carried[0])), np.int32)
         while carried:  # unlike np.stack, this never holds two copies
@@ -92,14 +95,19 @@ class Exact:
 
     def _combined(self, other: Exact, operation: np.ufunc) -> Exact:
         shape = np.broadcast_shapes(self.shape, other.shape)
+        low = min(self.low, other.low)
+        high = max(self.low + len(self.digits), other.low + len(other.digits))
+        if self.shape == other.shape and (high - low) * self.digits[0].size <= _FEW:
+            both = np.zeros((2, high - low, *shape), np.int64)
+            for own, number in zip(both, (self, other), strict=True):
+                own[number.low - low :][: len(number.digits)] = number.digits
+            return Exact.from_layers(operation(*both), low)
         zero = np.broadcast_to(np.int32(0), shape)
 
         def layer(number: Exact, place: int) -> Array:
             inside = 0 <= place - number.low < len(number.digits)
             return np.broadcast_to(number.digits[place - number.low], shape) if inside else zero
 
-        low = min(self.low, other.low)
-        high = max(self.low + len(self.digits), other.low + len(other.digits))
         layers = (operation(layer(self, k), layer(other, k)) for k in range(low, high))
         return Exact.from_layers(layers, low)
 
@@ -144,7 +152,13 @@ class Exact:
         """self · 2^exponent, where each entry may have its own exponent."""
         whole = np.asarray(exponent, np.int32) // BITS
         part = exponent - whole * BITS
-        shifted = Exact.from_layers((d.astype(np.int64) << part for d in self.digits), self.low)
+        few = self.digits.size <= _FEW
+        layers = (
+            self.digits.astype(np.int64) << part
+            if few
+            else (d.astype(np.int64) << part for d in self.digits)
+        )
+        shifted = Exact.from_layers(layers, self.low)
         nonzero = shifted.digits.any(axis=0)
         used = np.broadcast_to(whole, self.shape)[nonzero]
         least, most = (int(used.min()), int(used.max())) if used.size else (0, 0)
@@ -183,6 +197,19 @@ class Exact:
         """The entries as an array of `Fraction`. Slow: for vectors and for tests."""
         whole = sum(digit.astype(object) << (BITS * k) for k, digit in enumerate(self.digits))
         return np.asarray(whole * Fraction(2) ** (BITS * self.low), object)
+
+
+def _is_zero(layer: Array) -> bool:
+    return not (np.count_nonzero(layer) if layer.size <= _FEW else layer.any())
+
+
+def _carried_at_once(layers: Array) -> Array:
+    total = np.zeros((len(layers) + 3, *layers.shape[1:]), np.int64)
+    total[: len(layers)] = layers
+    while np.count_nonzero(carry := (total + _HALF) >> BITS):
+        total -= carry << BITS
+        total[1:] += carry[:-1]
+    return total.astype(np.int32)
 
 
 def _carried(layers: Iterable[Array]) -> Iterator[Array]:

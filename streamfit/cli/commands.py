@@ -36,7 +36,12 @@ _data = click.argument("data", nargs=-1, required=True, type=click.Path(readable
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(streamfit.__version__, message="streamfit %(version)s")
 def cli() -> None:
-    """Regression on data larger than memory."""
+    """Regression on data larger than memory.
+
+    \b
+      streamfit fit sales.parquet -y price --save m.sfit
+      streamfit predict m.sfit new.parquet -o predicted.parquet
+    """
 
 
 cli.command_class = Command
@@ -55,7 +60,7 @@ def fit(data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
       streamfit fit sales.csv -y price
       streamfit fit sales/ -f 'log(price) ~ area + C(year)' --where 'area > 20'
       streamfit fit 'sales/*.parquet' -y price -x area -x age --save m.sfit
-      streamfit fit panel/ -f 'y ~ x + [price ~ cost] | firm + year' --cluster firm
+      streamfit fit panel/ -f 'y ~ x + [p ~ cost] | firm + year' --cluster firm
       streamfit fit sales/ -y price -x area --by store -o stores.csv
       streamfit fit clicks/ -y clicked --family binomial
       streamfit fit wide/ -y price --penalty lasso --standardize --path path.csv
@@ -75,7 +80,11 @@ def fit(data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
 @options(OutputOptions)
 @_json
 def show(model: str, sources: bool, as_json: bool, **chosen: Any) -> None:
-    """Print a saved model."""
+    """Print a saved model.
+
+    \b
+      streamfit show m.sfit -o coefficients.csv
+    """
     from streamfit.api import outputs
     from streamfit.report import summary
 
@@ -183,7 +192,9 @@ def predict(
       streamfit predict m.sfit new.parquet -o out.parquet --keep id
       streamfit predict m.sfit --at area=93 --at age=15 --interval prediction
     """
+    from streamfit.api import predicting
     from streamfit.cli.row import described
+    from streamfit.execution.runner import Runner
     from streamfit.report import tables
 
     if bool(data) == bool(at):
@@ -197,9 +208,10 @@ def predict(
     elif as_json:
         _print_json(tables.joined(loaded.predict_batches(rows, **chosen)).to_pylist())
     else:
-        terminal = sys.stdout.isatty()
-        batches = loaded.predict_batches(rows, **chosen | {"quiet": chosen["quiet"] or terminal})
-        tables.write_csv(sys.stdout.buffer, batches)
+        prediction, source, _ = loaded._prediction(rows, chosen)
+        quiet = {"quiet": chosen["quiet"] or sys.stdout.isatty()}
+        with Runner(parse(RunOptions, chosen | quiet)) as runner:
+            predicting.write_csv(sys.stdout.buffer, prediction, source, runner)
 
 
 @cli.command()
@@ -208,7 +220,11 @@ def predict(
 @options(ScoreOptions, ReadOptions, RunOptions)
 @_json
 def score(model: str, data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
-    """Measure a saved model on DATA: n, RMSE, MAE and R²."""
+    """Measure a saved model on DATA: n, RMSE, MAE and R².
+
+    \b
+      streamfit score m.sfit held-out.parquet --json
+    """
     from streamfit.report.summary import scores
 
     found = streamfit.load(model).score(data, **chosen)
@@ -220,7 +236,11 @@ def score(model: str, data: tuple[str, ...], as_json: bool, **chosen: Any) -> No
 @options(ReadOptions)
 @_json
 def inspect(data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
-    """Show how DATA is understood: dialect, columns and first rows."""
+    """Show how DATA is understood: dialect, columns and first rows.
+
+    \b
+      streamfit inspect export.csv --decimal ,
+    """
     from streamfit.report.summary import inspection
 
     _print([streamfit.inspect(data, **chosen)], as_json, lambda found: inspection(found[0]))

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from streamfit.options import FLAG, Option, declared
+from streamfit.options import FLAG, PATH, Option, declared
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -60,5 +60,11 @@ def _parameter(option: Option) -> Callable[[F], F]:
         return (values if option.repeats else values[0]) if values else None
 
     default = f" Default: {option.default}." if option.default else ""
-    settings = {"help": option.help + default, "metavar": option.type.metavar}
+    settings: dict[str, Any] = {"help": option.help + default, "metavar": option.type.metavar}
+    if option.type.expected == PATH:
+        settings["type"] = click.Path(readable=False)  # which shells complete
+    elif choices := option.type.choices:
+        settings["shell_complete"] = lambda _, __, typed: [
+            c for c in choices if c.startswith(typed)
+        ]
     return extra(*names, group=option.group, multiple=True, callback=once, **settings)

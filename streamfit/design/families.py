@@ -41,6 +41,10 @@ class Family:
         """Each row's log-likelihood at a mean of y, without the terms in the dispersion."""
         raise NotImplementedError
 
+    def ways(self, y: Floats, weights: Floats | None) -> Floats | float:
+        """What a row's weight adds to that, for each unit of it."""
+        return 0.0
+
 
 def _times_log(values: Floats) -> Floats:
     return values * np.log(np.where(values > 0, values, 1))
@@ -73,6 +77,17 @@ class Binomial(Family):
     def saturated(self, y: Floats) -> Floats:
         spread = y * (1 - y)
         return _times_log(y) + _times_log(1 - y) if spread.any() else spread
+
+    def ways(self, y: Floats, weights: Floats | None) -> Floats | float:
+        """The weights are trials, as in R, so this is from the binomial coefficient."""
+        if weights is None or not (y * (1 - y)).any():
+            return 0.0
+        from scipy.special import gammaln
+
+        hits = y * weights
+        return np.asarray(
+            (gammaln(weights + 1) - gammaln(hits + 1) - gammaln(weights - hits + 1)) / weights
+        )
 
 
 class Poisson(Family):

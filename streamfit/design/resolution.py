@@ -114,6 +114,12 @@ def resolve(options: ModelOptions, schema: Schema) -> Design:
             f"Two terms would be called {twice!r}. Rename the column; if it is the constant term, "
             "pass --no-intercept."
         )
+    for _, tree in targets if options.family == "binomial" else ():
+        if tree[0] == "column" and schema[tree[1]].is_text:
+            raise DataError(
+                f"{schema.where}: the target {tree[1]!r} is text. Say which value counts as 1, "
+                f"as in -f \"I({quoted(tree[1])} == 'yes') ~ ...\"."
+            )
     if both := [target.name for target in targets if target in predictors]:
         raise UsageError(f"{both[0]!r} is on both sides of the formula. Take it off the right.")
     conditions = [binder.number(e.tree(), e) for e in map(Expression, options.where)]

@@ -138,6 +138,8 @@ class Expression:
             self.refuse(
                 f"{last}() depends on other rows, which a stream cannot see. {_ROW_WISE[last]}"
             )
+        if name == "offset":
+            self.refuse("an offset is no term. Pass it with --offset")
         if name in ("C", "poly", "bs"):
             self.refuse(f"{name}() must be a whole factor of a formula's right side")
         if name not in (*FUNCTIONS, *DATE_PARTS, "I"):

@@ -1,7 +1,8 @@
 """From a source to models: one shared first pass, and then each model's finish."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,8 @@ def needs_rows(design: Design, options: ModelOptions) -> str | None:
 
 def fit(
     source: Source, read: ReadOptions, models: Sequence[ModelOptions], runner: Runner
-) -> list[Fitted]:
+) -> Iterator[Fitted]:
+    """Runs the first pass at once. Each model is finished when it is asked for."""
     plans, memory = (
         [(designed(options, source.schema), options) for options in models],
         runner.options.memory,
@@ -88,8 +90,8 @@ def fit(
         passes.append(first_pass(design, options, memory, size=source.size))
     totals = list(runner.reduce(rereadable, together(passes)))
     del passes  # and their buffers
-    fitted = []
-    for design, options in plans:
+
+    def finished(design: Design, options: ModelOptions) -> Fitted:
         check_rows(
             totals[0][0] if options.solver == "iterative" else _tally(totals[0]),
             options,
@@ -100,8 +102,9 @@ def fit(
         result = result._replace(
             notes=[*source.notes, *result.notes], passes=rows.passes if rows else 1
         )
-        fitted.append(Fitted(result, Ledger(design, sums, origins.of_source(source, read, sums))))
-    return fitted
+        return Fitted(result, Ledger(design, sums, origins.of_source(source, read, sums)))
+
+    return starmap(finished, plans)
 
 
 def _tally(first: Any) -> Tally:

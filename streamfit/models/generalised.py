@@ -6,6 +6,7 @@ is the start. Each later pass is one step of Newton's method.
 
 import math
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -112,7 +113,7 @@ def result_of(design: Design, options: ModelOptions, first: First, rows: Rows) -
     weight, total = system.gram[0, [0, -1]].floats(system.exponent[0] + system.exponent[[0, -1]])
     with np.errstate(all="ignore"):
         null = family.link(total / weight)
-    if not math.isfinite(null):
+    if design.centred and not math.isfinite(null):
         raise DataError(
             f"{system.names[-1]!r} is {total / weight:g} in every row, so there is nothing to "
             "fit. Check the target."
@@ -141,7 +142,7 @@ def result_of(design: Design, options: ModelOptions, first: First, rows: Rows) -
         return rows.reduce(reduction(design, work, Slopes, ("newton", identity), columns.width))
 
     found = newton.minimise(evaluate, basis, penalty, start, guess, options.max_passes - 1)
-    _check(found, system, basis, options)
+    _check(found, design, system, basis, options)
     coef = np.full(len(terms), np.nan)
     coef[geometry.kept] = found.coef
     coef[: design.intercept] -= mean[basis.regressors] @ found.coef
@@ -210,7 +211,9 @@ def _start(
     return found.coef, None if null is None else found.null
 
 
-def _check(found: Outcome, system: System, basis: Basis, options: ModelOptions) -> None:
+def _check(
+    found: Outcome, design: Design, system: System, basis: Basis, options: ModelOptions
+) -> None:
     if found.verdict == "unfinished":
         raise DataError(
             f"The fit did not converge in {options.max_passes} passes. Look for extreme values, "
@@ -220,11 +223,25 @@ def _check(found: Outcome, system: System, basis: Basis, options: ModelOptions) 
         own = basis.regressors
         sizes = np.ldexp(np.sqrt(linear.spread(system, own).astype(float)), system.exponent[own])
         moves = abs(found.step) * sizes
-        names = listed(system.names[own[moves > 0.01 * moves.max()]])
+        names = dict(zip(system.names[own], found.step, strict=True))
+        names = dict(compress(names.items(), moves > 1e-4 * moves.max()))
+        for (
+            group
+        ) in design.groups:  # all of a factor's terms move alike if its reference is at fault
+            steps = [names.get(name, 0) for name in design.names([group])]
+            if (
+                group.reduced == (True,)
+                and not group.dense
+                and steps[1:]
+                and 0 < abs(steps[0]) > 1e3 * np.ptp(steps)
+            ):
+                (at,) = group.factors
+                level = f"{design.factors[at].name} = {design.reference(at)}"
+                names = {name: 0 for name in [*names, level] if name not in design.names([group])}
         raise DataError(
-            f"The rows are separated: {names} can predict {system.names[-1]!r} exactly in some of "
-            "them, so the estimates would grow without end. Leave out such terms or rows, merge "
-            "rare levels, or add --penalty ridge --alpha 1."
+            f"The rows are separated: {listed(names)} can predict {system.names[-1]!r} exactly in "
+            "some of them, so the estimates would grow without end. Leave out such terms or rows, "
+            "merge rare levels, or add --penalty ridge --alpha 1."
         )
 
 

@@ -35,6 +35,7 @@ ACCURACY = 1e-8
 _BATCH_VALUES, _SPLIT_VALUES = 1 << 24, 1 << 23
 _TERM_BYTES = 1000  # most of them for its name and its line of output
 _CONSTANT = 1e-12  # of a column's norm
+_FAR = 100  # standard deviations from 0, past which implicit centring would cost digits
 _NOTE = "The iterative solver gives no standard errors, and does not check the rank."
 First = tuple[Tally, Floats, tuple[Keyed, ...]]
 
@@ -119,6 +120,7 @@ class _Layout(NamedTuple):
     levels: list[tuple[Index, Array]]  # for each factor, its keys and the level that each is
     plain: Array  # for each dense column, the term that it is by itself; else -1
     shift: Floats  # of the dense columns, and last the target
+    shifted: bool = False  # whether the products take it off the columns, at the cost of a copy
 
 
 class _Multiplier:
@@ -144,7 +146,10 @@ class _Multiplier:
         )
 
     def add(self, batch: Batch) -> None:
-        (rows, dense, keys), (coder, levels, plain, shift) = self._reading(batch), self._layout
+        (rows, dense, keys), (coder, levels, plain, shift, shifted) = (
+            self._reading(batch),
+            self._layout,
+        )
         cells = coder.cells(
             [own[index.find([k])] for (index, own), k in zip(levels, keys, strict=True)]
         )
@@ -152,6 +157,7 @@ class _Multiplier:
             (terms, dense[group.dense - 1] if group.dense else 1.0) for group, terms in cells
         ]
         u, x = self._times * (dense[-1] - shift[-1]) + self._constant, dense[:-1]
+        x = x - shift[:-1, None] if shifted else x
         if self._v is not None:
             u += self._v[plain] @ x + sum(self._v.take(terms) * values for terms, values in factors)
         weight = np.ones(rows.rows) if (own := rows.weight()) is None else own
@@ -228,6 +234,10 @@ def result_of(design: Design, options: ModelOptions, first: First, rows: Rows) -
     scales = np.where(varied & options.standardize, scatter / weight, 1)
     ridge = scales * (options.alpha if isinstance(options.alpha, float) else 0)
     diagonal, means = (scatter * varied if centred else raw), means * centred
+    right, whole = cross - means * first_moment, second + weight * layout.shift[-1] ** 2
+    intercept = layout.shift[-1] + first_moment / weight, means
+    if centred and (varied & (raw > _FAR**2 * scatter)).any():
+        layout, means = layout._replace(shifted=True), sums / weight
     unit = np.where(diagonal > 0, (diagonal + ridge) ** -0.5, 0)
 
     def gradient(scaled: Floats, times: float) -> tuple[Floats, float]:
@@ -236,12 +246,12 @@ def result_of(design: Design, options: ModelOptions, first: First, rows: Rows) -
         (product,), (total, rss) = multiply(v, times * target - float(means @ v), times)
         return unit * (product - means * total + ridge * v), float(rss)
 
-    scaled, rss = _solve(gradient, unit * (cross - means * first_moment), second)
+    scaled, rss = _solve(gradient, unit * right, second, max(1e-4 * second**0.5, 1e-6 * whole**0.5))
     coef = scaled * unit + 0.0
     notes = [_NOTE]
     if not options.alpha and (unit == 0).any():
         notes.append(f"{int((unit == 0).sum()):,} of the terms never vary, and were given 0.")
-    coef = np.append([layout.shift[-1] + first_moment / weight - means @ coef] * centred, coef)
+    coef = np.append([intercept[0] - intercept[1] @ coef] * centred, coef)
     total = second - first_moment**2 / weight * design.centred
     details = {"alpha": options.alpha, "l1_ratio": 0.0} if isinstance(options.alpha, float) else {}
     equation = Equation.without_errors(design.targets[0].name, coef, 1 - rss / total)
@@ -249,11 +259,12 @@ def result_of(design: Design, options: ModelOptions, first: First, rows: Rows) -
     return without_errors(options, design, tally, [equation], notes)
 
 
-def _solve(gradient: Any, right: Floats, rss: float) -> tuple[Floats, float]:
+def _solve(gradient: Any, right: Floats, rss: float, floor: float) -> tuple[Floats, float]:
     """The scaled estimates, and their residual sum of squares.
 
     A small residual proves little, so each round ends with a bound on the error: the true
-    residual over the least curvature that any direction has shown.
+    residual over the least curvature that any direction has shown. Estimates that are
+    smaller than `floor` need only be right relative to that.
     """
     from scipy.sparse.linalg import LinearOperator, cg
 
@@ -267,10 +278,16 @@ def _solve(gradient: Any, right: Floats, rss: float) -> tuple[Floats, float]:
 
     operator, rtol = LinearOperator((len(right),) * 2, product, dtype=float), ACCURACY / 1000
     while (error := np.linalg.norm(residual) / max(least, 1e-300)) > 0:
-        if error < (allowed := ACCURACY / 10 * np.linalg.norm(solution)):
+        if error < (allowed := ACCURACY / 10 * max(float(np.linalg.norm(solution)), floor)):
             break
-        rtol = min(allowed / error / 10, 1e-2) if allowed else rtol
+        rtol = min(allowed / error / 10, 1e-2) if solution.any() else rtol
         solution = solution + cg(operator, residual, rtol=max(rtol, 1e-13), maxiter=1 << 30)[0]
         slope, rss = gradient(solution, -1)
-        residual = -slope
+        residual, before = -slope, residual
+        stalled = np.linalg.norm(residual) > np.linalg.norm(before) / 2
+        if stalled and np.linalg.norm(residual) >= allowed * least:
+            raise DataError(
+                "The solver did not converge, because rounding stopped it: the terms are nearly "
+                "collinear. Add --penalty ridge --alpha NUMBER, or use the normal solver."
+            )
     return solution, rss

@@ -108,7 +108,7 @@ class Evaluator:
             move, pull = self._step @ matrix, family.pull(y)
             moves[:] = (move * pull).max(), np.where(pull == 0, abs(move), -move * pull).max()
         if point.saturated:
-            saturated = total(family.saturated(y))
+            saturated = total(family.saturated(y) + family.ways(y, rows.weights))
         if point.ranges:  # of the rows that still count
             own = x if curvature.min() > _SPENT else x * (curvature > _SPENT)
             ranges = np.maximum(own.max(axis=1), -own.min(axis=1))

@@ -147,8 +147,8 @@ def result_of(design: Design, options: ModelOptions, sums: Sums, folds: FoldSums
             and equations[-1].details["alpha"] == path.alphas[-1]
         ):
             notes.append(
-                f"The least alpha tried was the best for {system.names[target]}, so a penalty "
-                "may gain nothing."
+                f"The least alpha tried was the best for {system.names[target]}, so a smaller one "
+                "may be better still. Where columns differ in scale, pass --standardize."
             )
     return without_errors(options, design, sums.tally, equations, notes)
 

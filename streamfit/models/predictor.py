@@ -330,4 +330,4 @@ def _beyond_range(batch: Batch, rows: Mask) -> DataError:
 
 
 def _padded(values: Floats) -> Floats:
-    return np.ascontiguousarray(np.pad(values, [(0, 0), (0, 1), (0, 0)]))
+    return np.concatenate([values, np.zeros((len(values), 1, values.shape[2]))], axis=1)

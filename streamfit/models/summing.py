@@ -117,7 +117,8 @@ def check_levels(design: Design, memory: int | None, counts: Sequence[int]) -> N
         raise DataError(
             f"{factor!r} has at least {most:,} levels, so the model would need over {sized(size)} "
             f"of memory, and --memory allows {sized(allowed)}. If it is an identifier, leave it "
-            "out or absorb it after a |. Otherwise pass --solver iterative, or raise --memory."
+            "out, or merge its rare levels. In least squares, absorb it after a |, or pass "
+            "--solver iterative."
         )
 
 
@@ -152,4 +153,6 @@ def need(design: Design) -> Need:
     what = f"The sums for {counted(design.intercept + len(design.groups), 'term')}"
     copies = design.folds or (5 if design.folded else 1)
     shared, each = 40 * width**2, 70 * width**2 + 3 * block_bytes
-    return Need(what, copies * shared, copies * each, "pass --solver iterative")
+    return Need(
+        what, copies * shared, copies * each, "in least squares or ridge pass --solver iterative"
+    )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -28,25 +28,28 @@ def write(path: str, tables: Iterable[pa.Table]) -> None:
 
 
 def write_csv(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
+    for number, table in enumerate(tables):
+        file.write(as_csv(table, header=not number))
+
+
+def as_csv(table: pa.Table, *, header: bool) -> Any:
     import pyarrow.csv
 
-    for number, table in enumerate(tables):
-        names = [re.sub(_FORMULA, r"'\1", name) for name in table.column_names]
-        bare = not re.search('[",\r\n]', "".join(names))
-        options = pyarrow.csv.WriteOptions(
-            include_header=not number, quoting_header="none" if bare else "needed"
-        )
-        text = pa.BufferOutputStream()
-        try:
-            safe = pa.Table.from_arrays(list(map(_inert, table.columns)), names)
-            pyarrow.csv.write_csv(safe, text, options)
-        except pa.ArrowException as error:
-            raise DataError(f"A kept column has no CSV form ({error}). Write .parquet.") from None
-        data = text.getvalue()
-        if len(names) == 1 and table.column(0).null_count:
-            # Readers skip an empty line, which would shift every later row.
-            data = re.sub(rb"(?m)^\n", b'""\n', data.to_pybytes())
-        file.write(data)
+    names = [re.sub(_FORMULA, r"'\1", name) for name in table.column_names]
+    bare = not re.search('[",\r\n]', "".join(names))
+    options = pyarrow.csv.WriteOptions(
+        include_header=header, quoting_header="none" if bare else "needed"
+    )
+    text = pa.BufferOutputStream()
+    try:
+        safe = pa.Table.from_arrays(list(map(_inert, table.columns)), names)
+        pyarrow.csv.write_csv(safe, text, options)
+    except pa.ArrowException as error:
+        raise DataError(f"A kept column has no CSV form ({error}). Write .parquet.") from None
+    if len(names) == 1 and table.column(0).null_count:
+        # Readers skip an empty line, which would shift every later row.
+        return re.sub(rb"(?m)^\n", b'""\n', text.getvalue().to_pybytes())
+    return text.getvalue()
 
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:

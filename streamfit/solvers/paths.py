@@ -4,14 +4,13 @@ Each minimises ½·bᵀS b - cᵀb + l₁·‖b‖₁ + ½·l₂·‖b‖².
 """
 
 import warnings
-from contextlib import suppress
 
 import numpy as np
 
 from streamfit.arithmetic import Floats
 
 OPTIMAL = 1e-10  # the breach of the optimality conditions that a solution may have
-_ROUGHLY_OPTIMAL = 1e-6  # the same along a path, which only errors of prediction are drawn from
+_ROUGHLY_OPTIMAL = 1e-8  # the same along a path, which only errors of prediction are drawn from
 _SWEEPS = 1000
 
 
@@ -46,8 +45,9 @@ def elastic_net(scatter: Floats, l1: Floats, ratio: float) -> Floats:
         "tol": 1e-10,
     }
     path: Floats = enet_path(x, y, l1_ratio=ratio, alphas=alphas, **settings)[1].T
-    for at in np.flatnonzero(breach(scatter, path, l1[:, None], ratio) > _ROUGHLY_OPTIMAL):
-        path[at] = polished(scatter, path[at], l1[at], ratio)
+    doubtful = breach(scatter, path, l1[:, None], ratio) > _ROUGHLY_OPTIMAL
+    for at in np.flatnonzero(doubtful):  # the last solution is nearer than descent has come
+        path[at] = polished(scatter, path[at - (at > 0 and doubtful[at - 1])], l1[at], ratio)
     return path
 
 
@@ -56,36 +56,41 @@ def breach(scatter: Floats, coef: Floats, l1: Floats | float, ratio: float) -> F
     slope = scatter[-1, :-1] - coef @ scatter[:-1, :-1] - l1 * (1 / ratio - 1) * coef
     excess = np.where(coef != 0, abs(slope - l1 * np.sign(coef)), np.maximum(abs(slope) - l1, 0))
     norms = np.sqrt(scatter.diagonal())
-    size = norms[:-1] * (norms[-1] + abs(coef) @ norms[:-1])[..., None]
+    # Large estimates that cancel are allowed their rounding, and no more.
+    size = norms[:-1] * (norms[-1] + 1e-5 * abs(coef) @ norms[:-1])[..., None]
     return np.asarray(
         np.divide(excess, size, out=np.zeros_like(excess), where=size > 0).max(axis=-1)
     )
 
 
 def polished(scatter: Floats, coef: Floats, l1: float, ratio: float) -> Floats:
-    """Descent creeps where columns are correlated, but once it has the signs the rest is linear.
+    """Descent creeps where columns are correlated, but for given signs the problem is linear.
 
-    If it does not have them, least angle regression finds them.
+    Each step solves that, and goes as far as the signs hold. At its solution, the term that most
+    breaches the optimality conditions joins. No step raises the objective.
     """
-    from sklearn.linear_model import lars_path_gram
-
-    gram, cross = scatter[:-1, :-1] + l1 * (1 / ratio - 1) * np.eye(len(coef)), scatter[:-1, -1]
-
-    def best(*candidates: Floats) -> Floats:
-        own = np.flatnonzero(signs := np.sign(candidates[-1]))
-        norms, solved = np.sqrt(gram.diagonal()[own]), np.zeros(len(coef))
-        unit = gram[np.ix_(own, own)] / norms / norms[:, None]
-        solved[own] = np.linalg.lstsq(unit, (cross - l1 * signs)[own] / norms)[0] / norms
-        return min(solved, *candidates, key=lambda b: float(breach(scatter, b, l1, ratio)))
-
-    if breach(scatter, coef := best(coef), l1, ratio) > OPTIMAL:
-        with suppress(ValueError, np.linalg.LinAlgError):
-            settings = {"method": "lasso", "max_iter": 20 * len(coef), "return_path": False}
-            # Its thresholds are absolute, so it gets a problem in which the penalty is 1.
-            size = np.sqrt(gram.diagonal().max())
-            found = lars_path_gram(cross / l1, gram / size**2, n_samples=1, alpha_min=1, **settings)
-            coef = best(coef, found[2] * l1 / size**2)
-    return coef
+    gram = scatter[:-1, :-1] + l1 * (1 / ratio - 1) * np.eye(len(coef))
+    norms = np.where(gram.diagonal() > 0, np.sqrt(gram.diagonal()), 1)
+    unit, cross, limits = gram / norms / norms[:, None], scatter[:-1, -1] / norms, l1 / norms
+    scaled, signs = coef * norms, np.sign(coef)
+    for _ in range(10 * len(coef) + 50):
+        own = np.flatnonzero(signs)
+        slope = (cross - unit @ scaled - limits * signs)[own]
+        # Along a dependency, the slight ridge makes a long step, which ends where a term is 0.
+        step = np.linalg.solve(unit[np.ix_(own, own)] + 1e-15 * len(own) * np.eye(len(own)), slope)
+        reach = np.append(np.where(step * signs[own] < 0, -scaled[own] / step, np.inf), 1)
+        scaled[own] += reach.min() * step
+        if (first := reach.argmin()) < len(own):
+            scaled[own[first]] = signs[own[first]] = 0
+            continue
+        if breach(scatter, scaled / norms, l1, ratio) <= OPTIMAL / 1000:
+            break
+        slope = cross - unit @ scaled
+        excess = (abs(slope) - limits) * (signs == 0)
+        if excess.max() <= 0 and breach(scatter, scaled / norms, l1, ratio) <= OPTIMAL:
+            break
+        signs[excess.argmax()] += np.sign(slope[excess.argmax()]) * (excess.max() > 0)
+    return np.asarray(scaled / norms)
 
 
 def quietly() -> "warnings.catch_warnings[None]":
