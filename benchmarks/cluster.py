@@ -129,6 +129,8 @@ def gil():
                 spy = [
                     Path(sys.executable).with_name("py-spy"),
                     "record",
+                    "--rate",
+                    "400",
                     only,
                     "-f",
                     "raw",

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from conftest import ROOT
 
+from streamfit import options
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(sh|console|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -53,3 +55,9 @@ def test_the_job_files(cli):
         "nightly",
     }
     assert len(cli("show", "configs/houses.sfit", "--sources").out.splitlines()) == 2
+
+
+def test_the_reference_has_every_option():
+    text = (ROOT / "docs/reference.md").read_text()
+    classes = [own for name, own in vars(options).items() if name.endswith("Options")]
+    assert [o.name for o in options.declared(*classes) if f"` | {o.help}" not in text] == []

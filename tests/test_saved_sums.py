@@ -254,6 +254,19 @@ def test_every_format_version_opens_whole(version):
     )
 
 
+@pytest.mark.parametrize("kind", ["effects", "groups", "folds", "glm"])
+def test_every_kind_of_saved_model_opens_whole(kind):
+    model = streamfit.load(ROOT / f"tests/formats/2-{kind}.sfit")
+    expected = json.loads((ROOT / f"tests/formats/2-{kind}.json").read_text())
+    table = model.table()
+    assert [table[name].to_pylist() for name in ("estimate", "std_error")] == expected["numbers"]
+    assert model.predict(ROOT / "data_samples/new_houses.parquet")[:3] == pytest.approx(
+        expected["predictions"]
+    )
+    if kind in ("groups", "folds"):
+        np.testing.assert_allclose(model.refit(y="price").table()["estimate"], table["estimate"])
+
+
 def test_an_oversized_model_is_refused_at_once(cli):
     with open("m.sfit", "wb") as file:
         file.truncate(10**13)

@@ -66,12 +66,13 @@ def _write_parquet(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
     tables = iter(tables)
     first = next(tables)
     schema = first.schema
-    # Dictionaries and compression gain nothing on computed floats, and cost most of the time.
+    # Dictionaries, statistics and compression gain little on computed floats, and are slow.
     plain = {field.name for field in schema if field.type == pa.float64()}
     with pq.ParquetWriter(
         file,
         schema,
-        use_dictionary=[name for name in schema.names if name not in plain],
+        use_dictionary=(others := [name for name in schema.names if name not in plain]),
+        write_statistics=others,
         compression={name: "none" if name in plain else "snappy" for name in schema.names},
     ) as writer:
         for group in _gathered(_conformed(table, schema) for table in chain([first], tables)):
