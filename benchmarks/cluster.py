@@ -104,10 +104,8 @@ def scale(client, scheduler):
     with ThreadPoolExecutor() as pool:
         running = pool.submit(fitted, path, scheduler=client)
         while not wait([running], 1).done:
-            held, memory = (
-                max(held, client.run_on_scheduler(counts)[1]),
-                max(memory, own.memory_info().rss),
-            )
+            held = max(held, client.run_on_scheduler(counts)[1])
+            memory = max(memory, own.memory_info().rss)
     running.result()
     dataset._small_file = usual
     print(

@@ -50,10 +50,8 @@ def test_against_statsmodels(weights, formula, vcov):
     assert column(model, "lower") == pytest.approx(dict(expected.conf_int()[0]), rel=1e-8)
     assert model.f_statistic == close(expected.fvalue)
     margins = model.predict(USED[:5], interval="confidence")["upper"].to_numpy()
-    means, critical = (
-        expected.get_prediction(USED[:5]),
-        (expected.conf_int()[1] - expected.params) / expected.bse,
-    )
+    means = expected.get_prediction(USED[:5])
+    critical = (expected.conf_int()[1] - expected.params) / expected.bse
     assert margins == close(means.predicted_mean + critical.iloc[0] * means.se_mean)
 
 

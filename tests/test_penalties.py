@@ -131,10 +131,8 @@ def test_optimality_on_hard_designs(kind, alpha):
     }[kind]
     slopes = np.array(estimates(streamfit.fit((x, y), penalty="lasso", alpha=alpha))[1:])
     x, y = x - x[0] - (x - x[0]).mean(axis=0), y - y.mean()
-    gradient, slack = (
-        x.T @ (y - x @ slopes) / len(y),
-        1e-9 * x.std(axis=0) * (y.std() + abs(slopes) @ x.std(axis=0)),
-    )
+    gradient = x.T @ (y - x @ slopes) / len(y)
+    slack = 1e-9 * x.std(axis=0) * (y.std() + abs(slopes) @ x.std(axis=0))
     assert (abs(gradient) <= alpha + slack).all()
     assert (abs(gradient - alpha * np.sign(slopes)) <= slack)[slopes != 0].all()
 

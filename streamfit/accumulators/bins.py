@@ -29,7 +29,9 @@ class Bins:
 
     @classmethod
     def _gathered(cls, most: int, exponent: Array, places: Array, weights: Floats | None) -> Bins:
-        low, high, more = places.min(axis=1), places.max(axis=1), np.zeros_like(exponent)
+        low = places.min(axis=1)
+        high = places.max(axis=1)
+        more = np.zeros_like(exponent)
         while (wide := (high >> more) - (low >> more) >= most).any():
             more += wide
         start = low >> more

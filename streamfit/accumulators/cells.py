@@ -132,7 +132,8 @@ class CellAccumulator:
             factors, first, second = name
             if first not in products:
                 products[first] = times(weighted, slices.of(first))
-            product, highest = products[first], int(top[second] + lift + (first and top[first] + 1))
+            product = products[first]
+            highest = int(top[second] + lift + (first and top[first] + 1))
             shape = tuple(counts[factor] for factor in factors)
             for at in np.flatnonzero(product.column == second).tolist():
                 table = self._table(name, highest - int(product.level[at]), shape)
@@ -152,8 +153,10 @@ class CellAccumulator:
             ]
             tables = []
             for name in self._keys:
-                shape, places = tuple(len(levels[f]) for f in name[0]), self._sums[name] or [0]
-                index, low = np.ix_(*(order[factor] for factor in name[0])), min(places)
+                shape = tuple(len(levels[f]) for f in name[0])
+                places = self._sums[name] or [0]
+                index = np.ix_(*(order[factor] for factor in name[0]))
+                low = min(places)
                 layers = [
                     self._table(name, k, shape)[index].astype(np.int64)
                     for k in range(low, max(places) + 1)

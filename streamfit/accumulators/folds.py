@@ -61,7 +61,8 @@ def check_count(count: int) -> None:
 def by_fold(design: Design, rows: Block) -> Iterator[tuple[str, Block]]:
     """Each fold's name and rows."""
     if design.fold_key is None:
-        folds, names = _hashed(rows) % np.uint64(design.folds), list(range(design.folds))
+        folds = _hashed(rows) % np.uint64(design.folds)
+        names = list(range(design.folds))
     else:
         folds, distinct = coded([rows.keys[design.fold_key]])
         check_count(len(distinct))

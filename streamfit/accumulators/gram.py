@@ -103,10 +103,8 @@ class GramAccumulator:
     ) -> None:
         self._width, self._targets = 1 + predictors + targets, targets
         self._exact, self._seed, self._scratch = exact, seed, scratch
-        self._lane, self._block_rows = (
-            lane[0],
-            max(block_rows(self._width) // lane[1], 4 * self._width),
-        )
+        self._lane = lane[0]
+        self._block_rows = max(block_rows(self._width) // lane[1], 4 * self._width)
         self._enough_rows = max(self._block_rows // 4, 3 * self._width)
         self._shifted = ShiftedGram(self._width, targets, seed, scratch)
         self._sliced = SlicedGram(self._width, scratch)

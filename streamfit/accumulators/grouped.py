@@ -37,7 +37,8 @@ class Shifted(Keyed):
         for own, part in reversed(list(zip(places, self.parts, strict=True))):
             total[:width, own] = part.values[:width]
         for own, part in zip(places, self.parts, strict=True):
-            gap, sums = part.values[:width] - total[:width].take(own, axis=1), part.values[width:]
+            gap = part.values[:width] - total[:width].take(own, axis=1)
+            sums = part.values[width:]
             moved = sums[:width] + gap * sums[0]
             for row, value, i, j in zip(total[width:], sums, first, second, strict=True):
                 scatter(row[None], own, (value + gap[i] * moved[j] + gap[j] * sums[i])[None])
@@ -83,7 +84,9 @@ class GroupAccumulator:
     def __init__(
         self, design: Design, memory: int | None, scratch: Scratch, *, exact: bool
     ) -> None:
-        self._design, self._exact, self._scratch = design, exact or bool(design.factors), scratch
+        self._design = design
+        self._exact = exact or bool(design.factors)
+        self._scratch = scratch
         self._held = Held(self._flush, scratch, _LEAST_HELD_ROWS)
         what = f"--by {listed(design.keys[at].name for at in design.by)}"
         self._counts = self._lost = self._digits = Keyed(what, memory)

@@ -20,16 +20,12 @@ _SPARSEST = 8  # places for each key, up to which a table is better than hashing
 
 def numbered(values: Array) -> tuple[Array, Array]:
     """Each whole number's place among the distinct ones, and those in rising order."""
-    count, (low, high) = (
-        len(values),
-        (int(values.min()), int(values.max())) if len(values) else (0, 0),
-    )
+    count = len(values)
+    low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
     places: Array = np.empty(count, np.intp if count < _MANY else np.int32)
     if high - low < 2 * count + _STEP:
-        steps, seen = (
-            [slice(at, at + _STEP) for at in range(0, count, _STEP)],
-            np.zeros(high - low + 1, bool),
-        )
+        steps = [slice(at, at + _STEP) for at in range(0, count, _STEP)]
+        seen = np.zeros(high - low + 1, bool)
         for own in steps:
             seen[np.subtract(values[own], low, out=places[own])] = True
         distinct = np.flatnonzero(seen)
@@ -101,7 +97,8 @@ def combined(columns: Iterable[Array], sizes: Sequence[int]) -> tuple[Array, Arr
         places = np.multiply(places, size, dtype=np.int64 if wide else np.int32)
         places += next(columns)
         places, flat = numbered(places)
-        earlier, distinct = distinct, np.empty((len(distinct) + 1, len(flat)), np.int32)
+        earlier = distinct
+        distinct = np.empty((len(distinct) + 1, len(flat)), np.int32)
         np.divmod(flat, max(size, 1), out=(flat, distinct[-1]), casting="unsafe")
         earlier.take(flat, axis=1, out=distinct[:-1], mode="clip")
     return places, distinct

@@ -59,10 +59,8 @@ def _of_groups(sums: GroupSums, summed: Design, dense: list[int], factors: list[
         return replace(keyed, parts=(summed_by(index, places, values[rows]),))
 
     plain = tuple(Table(i, v[np.r_[dense, width + packed]]) for i, v in sums.plain.parts)
-    counts, digits = (
-        taken(sums.counts, columns, slice(None)),
-        taken(sums.digits, [*columns, -1], packed),
-    )
+    counts = taken(sums.counts, columns, slice(None))
+    digits = taken(sums.digits, [*columns, -1], packed)
     return replace(sums, counts=counts, plain=replace(sums.plain, parts=plain), digits=digits)
 
 

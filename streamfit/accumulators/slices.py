@@ -72,7 +72,8 @@ def cut(values: Floats, unit: Array, scratch: Scratch, *, defer: bool) -> tuple[
                 break
         rest -= piece
         adjacent = going[-1] - going[0] < going.size
-        live, rest = live[going], rest[slice(going[0], going[-1] + 1) if adjacent else going]
+        live = live[going]
+        rest = rest[slice(going[0], going[-1] + 1) if adjacent else going]
         rest *= _BASE
     level = np.repeat(np.arange(len(columns)), [len(live) for live in columns])
     return Slices(stack, np.concatenate(columns), level), hard
@@ -80,7 +81,8 @@ def cut(values: Floats, unit: Array, scratch: Scratch, *, defer: bool) -> tuple[
 
 def times(slices: Slices, digits: Floats) -> Slices:
     """Each column times one more, by long multiplication. Level 0 of the result is a level up."""
-    depth, width = slices.level.max(initial=0) + 1, slices.column.max(initial=0) + 1
+    depth = slices.level.max(initial=0) + 1
+    width = slices.column.max(initial=0) + 1
     factor = np.zeros((depth, width, digits.shape[1]))
     factor[slices.level, slices.column] = slices.values
     product = np.zeros((depth + len(digits), *factor.shape[1:]))

@@ -51,10 +51,8 @@ class Tiles:
         numbers += np.repeat((np.cumsum(tiles) - tiles) * length - starts, sizes)
         self.first = order[starts]  # a row of each key
         self._owners = np.repeat(np.arange(count), tiles)
-        self._rows, self._real = (
-            np.repeat(self.first, tiles * length),
-            np.zeros(tiles.sum() * length, bool),
-        )
+        self._rows = np.repeat(self.first, tiles * length)
+        self._real = np.zeros(tiles.sum() * length, bool)
         self._rows[numbers], self._real[numbers] = order, True
 
     def runs(self, width: int) -> Iterator[Run]:

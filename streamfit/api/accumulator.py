@@ -35,7 +35,8 @@ class Accumulator:
     def __init__(self, formula: str | None = None, **options: Any) -> None:
         options["formula"] = formula
         check_names(options, ModelOptions, ReadOptions, RunOptions)
-        self._options, self._run = parse(ModelOptions, options), parse(RunOptions, options)
+        self._options = parse(ModelOptions, options)
+        self._run = parse(RunOptions, options)
         self._read = parse(ReadOptions, options)
         chosen = self._options
         absorbing = sections(chosen.formula or "").effects

@@ -71,7 +71,8 @@ class JobFile:
         return {o.name: self.top[o.name] for o in declared(*classes) if o.name in self.top}
 
     def _step(self, kind: str, table: Any, number: str) -> Step:
-        place, names = f"{self._name}, [{kind}]{number}", [step.name for step in self.steps]
+        place = f"{self._name}, [{kind}]{number}"
+        names = [step.name for step in self.steps]
         with placed(place):
             if not isinstance(table, dict):
                 raise UsageError(f"{kind} must be a table. Start it with a line [[{kind}]].")

@@ -46,7 +46,9 @@ def run(job: str | os.PathLike[str], *, check: bool = False, **options: Any) -> 
 class Job:
     def __init__(self, path: str, options: Mapping[str, Any]) -> None:
         check_names(options, RunOptions)
-        self._path, self._file, chosen = path, JobFile(path), given(RunOptions, options)
+        self._path = path
+        self._file = JobFile(path)
+        chosen = given(RunOptions, options)
         top = self._file.of(RunOptions)
         if chosen.keys() & {"workers", "scheduler"}:
             top |= {"workers": None, "scheduler": None}
@@ -95,7 +97,8 @@ class Job:
             design = designs[str(step.model)]
         else:
             model = load(str(step.model))
-            design, models[step.name] = model._result.design, files.located(str(step.model))
+            design = model._result.design
+            models[step.name] = files.located(str(step.model))
             inputs += model._files()
             if step.kind == "update":
                 if not step.options.get("reread"):
@@ -136,7 +139,8 @@ class Job:
                     outputs.check(parse(OutputOptions, step.options), others)
 
     def _update(self, step: Step, model: Model) -> Update:
-        remove, read = parse(UpdateOptions, step.options).remove, given(ReadOptions, step.options)
+        remove = parse(UpdateOptions, step.options).remove
+        read = given(ReadOptions, step.options)
         return Update(model._fitted, step.data or None, remove, read)
 
     def run(self) -> Iterator[tuple[str, Any]]:
@@ -169,7 +173,8 @@ class Job:
         if step.kind == "predict":
             return model._predict(step.data, step.options, runner)
         if step.kind == "update":
-            changes, reread = given(ModelOptions, step.options), step.options.get("reread", False)
+            changes = given(ModelOptions, step.options)
+            reread = step.options.get("reread", False)
             model = Model(
                 self._update(step, model).run(changes, runner, reread=reread), base=model._base
             )

@@ -181,7 +181,8 @@ class Model:
 
         classes = UpdateOptions, ModelOptions, ReadOptions, RunOptions, OutputOptions
         check_names(options, *classes, fixed=SUMMING + TERMS)
-        wanted, written = parse(UpdateOptions, options), parse(OutputOptions, options)
+        wanted = parse(UpdateOptions, options)
+        written = parse(OutputOptions, options)
         if data is None and not wanted.remove:
             raise UsageError("Give the data to add, or files to take out with --remove.")
         update = Update(self._fitted, data, wanted.remove, given(ReadOptions, options))
@@ -206,10 +207,8 @@ class Model:
     def report(self, path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:
         """Write a web page with the model and its plots. Those of residuals need the `data`."""
         check_names(options, ReadOptions, RunOptions)
-        source, written = (
-            None if data is None else self._open(data, options),
-            parse(OutputOptions, {"report": path}),
-        )
+        source = None if data is None else self._open(data, options)
+        written = parse(OutputOptions, {"report": path})
         outputs.check(
             written, [*self._inputs(), *(file.path for file in (source.files if source else ()))]
         )
@@ -271,7 +270,8 @@ class Model:
         from streamfit.models import scoring
 
         check_names(options, ScoreOptions, ReadOptions, RunOptions)
-        source, unseen = self._open(data, options), parse(ScoreOptions, options).unseen
+        source = self._open(data, options)
+        unseen = parse(ScoreOptions, options).unseen
         scores = [defined(s._asdict()) for s in scoring.score(self._result, source, unseen, runner)]
         return scores[0] if len(scores) == 1 else scores
 

@@ -47,7 +47,9 @@ class Double:
         return Double(-self.high, -self.low)
 
     def __mul__(self, other: Double) -> Double:
-        (a, b), (c, d), product = _halves(self.high), _halves(other.high), self.high * other.high
+        a, b = _halves(self.high)
+        c, d = _halves(other.high)
+        product = self.high * other.high
         error = ((a * c - product) + a * d + b * c) + b * d
         return _normal(product, error + (self.high * other.low + self.low * other.high))
 

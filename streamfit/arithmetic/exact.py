@@ -134,7 +134,8 @@ class Exact:
             height = panel.shape[1]
             left = panel.swapaxes(0, 1).astype(np.float64, order="C").reshape(height, -1)
             for place in range(ours + theirs - 1):
-                stop, offset = min(ours, place + 1) * inner, (theirs - 1 - place) * inner
+                stop = min(ours, place + 1) * inner
+                offset = (theirs - 1 - place) * inner
                 total = np.zeros((height, columns), np.int64)
                 for a in range(max(0, place - theirs + 1) * inner, stop, EXACT_TERMS):
                     b = min(a + EXACT_TERMS, stop)

@@ -131,10 +131,8 @@ def block(design: Design, batch: Batch, *, drop: bool, screen: bool) -> Block:
         )
 
     precision, frequency = (columns.get(name or "") for name in (design.weights, design.frequency))
-    rows, dropped = (
-        Block(batch.rows, parts, precision, frequency, batch.labels, Tally(), batch.keys),
-        0,
-    )
+    rows = Block(batch.rows, parts, precision, frequency, batch.labels, Tally(), batch.keys)
+    dropped = 0
     if used is not None:
         dropped = batch.rows - int(np.count_nonzero(used))
         if dropped and design.by:
@@ -172,7 +170,8 @@ def complete(design: Design, batch: Batch, *, drop: bool) -> tuple[Mask, dict[st
     missing: dict[str, int] = {}
     used, start = np.ones(batch.rows, bool), 0
     for part in batch.numbers:
-        own, start = design.dense_names[start : start + len(part)], start + len(part)
+        own = design.dense_names[start : start + len(part)]
+        start = start + len(part)
         if part.dtype.kind != "f" or (finite := np.isfinite(part)).all():
             continue
         wrong = np.isinf(part) if drop else ~finite

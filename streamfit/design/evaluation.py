@@ -102,7 +102,8 @@ class Evaluator:
             if texts[0] not in labels.levels:
                 hint = suggestion(texts[0], labels.levels, "levels")
                 raise DataError(f"{tree[1]!r} is ordered, and has no level {texts[0]!r}. {hint}")
-            levels, constants = np.arange(len(levels)), [labels.levels.index(texts[0])]
+            levels = np.arange(len(levels))
+            constants = [labels.levels.index(texts[0])]
         verdicts = _COMPARISONS[comparison](levels, *constants)
         return np.append(verdicts.astype(float), np.nan).take(labels.codes)
 

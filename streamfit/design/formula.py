@@ -266,7 +266,8 @@ def _splines(factor: Expression, x: Tree, settings: dict[str, Any]) -> dict[int,
             "the knots and bounds would depend on other rows. "
             "Write bs(x, knots=[2, 5], lower_bound=0, upper_bound=10)"
         )
-    degree, inner = _degree(factor, settings.get("degree", 3)), settings.get("knots", [])
+    degree = _degree(factor, settings.get("degree", 3))
+    inner = settings.get("knots", [])
     knots = [
         settings["lower_bound"],
         *(inner if isinstance(inner, list) else [inner]),

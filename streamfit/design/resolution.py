@@ -57,7 +57,9 @@ def _crossed(text: str, schema: Container[str]) -> list[str]:
 def resolve(options: ModelOptions, schema: Schema) -> Design:
     binder = Binder(schema, options.timezone)
     left_out: dict[str, str] = {}
-    endogenous, instruments, effects = list[Product](), list[Product](), list[list[Factor]]()
+    endogenous = list[Product]()
+    instruments = list[Product]()
+    effects = list[list[Factor]]()
     if options.formula is None:
         names = options.y or schema.targets
         if not names:
@@ -68,7 +70,8 @@ def resolve(options: ModelOptions, schema: Schema) -> Design:
         chosen = options.x or _others(
             schema, [*names, *_other_roles(options, schema)], _NUMERIC, left_out
         )
-        intercept, products = not options.no_intercept, _main_effects(chosen, binder, options)
+        intercept = not options.no_intercept
+        products = _main_effects(chosen, binder, options)
         right_side = (" + ".join(map(quoted, chosen)) or "1") + " - 1" * options.no_intercept
     else:
         parsed = formula.parse(options.formula)

@@ -76,7 +76,9 @@ class Checkpoints:
 class Checkpoint:
     def __init__(self, path: str) -> None:
         self.position = Position()
-        self._path, self._due, self._failed = path, time.monotonic() + _SECONDS, False
+        self._path = path
+        self._due = time.monotonic() + _SECONDS
+        self._failed = False
         self._unwritten: Callable[[], Position] | None = None
 
     def restore(self, kind: Any) -> None:

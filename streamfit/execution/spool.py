@@ -137,11 +137,9 @@ class Spooled:
     def _read(self, place: tuple[int, int, int]) -> Batch:
         start, length, size = place
         data = os.pread(self._file.fileno(), size, start)
-        (document, forms), at, arrays = (
-            json.loads(data[:length]),
-            _padded(length),
-            dict[str, Array](),
-        )
+        document, forms = json.loads(data[:length])
+        at = _padded(length)
+        arrays = dict[str, Array]()
         for dtype, shape in forms:
             array = arrays[str(len(arrays))] = np.frombuffer(
                 data, dtype, math.prod(shape), min(at, len(data))

@@ -37,7 +37,9 @@ class Tasks:
         work: PortionWork,
         progress: Progress,
     ) -> None:
-        self._cluster, self._progress, self._token = cluster, progress, uuid.uuid4().hex
+        self._cluster = cluster
+        self._progress = progress
+        self._token = uuid.uuid4().hex
         self._shared: Any = packed(Task(self._token, opener, request, work))
         self._submitted = 0
 
@@ -47,10 +49,8 @@ class Tasks:
         start: Position,
         keep: Callable[[Callable[[], Position]], None] | None,
     ) -> Any:
-        tree, most = (
-            Tree(partial(self._submit, "merge")),
-            _MOST_UNKEPT_PORTIONS if keep else _MOST_PORTIONS,
-        )
+        tree = Tree(partial(self._submit, "merge"))
+        most = _MOST_UNKEPT_PORTIONS if keep else _MOST_PORTIONS
         with self._cluster.explained():
             nodes = tuple((n, self._submit("unpacked", packed(v))) for n, v in start.portions)
             with closing(self._finished(portions, start.portion, most)) as finished:
@@ -71,7 +71,8 @@ class Tasks:
         """Each task once it is done, in order, so the first error in the data is the one raised."""
         if len(self._shared) > _INLINE_BYTES:
             self._shared = self._cluster.client.submit(bytes, self._shared, key=self._key("shared"))
-        todo, pending = spans(start, len(portions), self._cluster.threads, most), deque[Any]()
+        todo = spans(start, len(portions), self._cluster.threads, most)
+        pending = deque[Any]()
         try:
             while True:
                 while len(pending) <= _AHEAD * self._cluster.threads and (span := next(todo, None)):

@@ -190,7 +190,8 @@ class Ranges(io.RawIOBase):
         return self._at
 
     def read(self, size: int = -1) -> bytes:
-        start, stop = self._at, self._size if size < 0 else min(self._at + size, self._size)
+        start = self._at
+        stop = self._size if size < 0 else min(self._at + size, self._size)
 
         def request(system: Any, path: str) -> bytes:
             if len(data := system.cat_file(path, start=start, end=stop)) != stop - start:

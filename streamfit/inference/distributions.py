@@ -65,7 +65,10 @@ def _fraction(a: Floats, b: Floats, x: Floats, y: Floats) -> Floats:
     """
     gap = a * y - b * x
     value = a * (gap + 1) / (a + 1)
-    going, forward, backward, m = np.arange(len(x)), value.copy(), np.zeros_like(x), 0
+    going = np.arange(len(x))
+    forward = value.copy()
+    backward = np.zeros_like(x)
+    m = 0
     while going.size:
         m += 1
         span = a + 2 * m - 1

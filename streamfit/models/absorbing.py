@@ -81,7 +81,8 @@ class _Graph:
         ]
         if not all(np.isfinite(np.square(table.values).sum()) for table in self.tables):
             raise DataError("A column is too large to absorb effects from. Rescale it below 1e140.")
-        (index, weights), places = first.cells.table(), level_sums.cell_keys(design)
+        index, weights = first.cells.table()
+        places = level_sums.cell_keys(design)
         self._cells = [
             table.index.find(index.columns(list(map(places.index, effect.keys)))).astype(np.int32)
             for table, effect in zip(self.tables, design.effects, strict=True)
@@ -127,10 +128,8 @@ def within(design: Design, options: ModelOptions, first: LevelSums, rows: Rows) 
         columns = Columns(
             design, first.shift, own, drop=options.missing == "drop", complete=not tally.dropped
         )
-        start, kind = (
-            partial(_WithinSummer, columns, Scratch()),
-            tuple[Sums, Floats, tuple[Array, ...]],
-        )
+        start = partial(_WithinSummer, columns, Scratch())
+        kind = tuple[Sums, Floats, tuple[Array, ...]]
         return columns, *rows.reduce(
             reduction(design, start, kind, ("within", columns.identity), columns.width)
         )

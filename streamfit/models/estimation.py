@@ -77,10 +77,8 @@ def fit(
     source: Source, read: ReadOptions, models: Sequence[ModelOptions], runner: Runner
 ) -> Iterator[Fitted]:
     """Runs the first pass at once. Each model is finished when it is asked for."""
-    plans, memory = (
-        [(designed(options, source.schema), options) for options in models],
-        runner.options.memory,
-    )
+    plans = [(designed(options, source.schema), options) for options in models]
+    memory = runner.options.memory
     again = any(needs_rows(*plan) for plan in plans)
     rereadable = runner.kept_for_later(source, alone=len(plans) == 1) if again else source
     passes = []

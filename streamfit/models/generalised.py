@@ -135,10 +135,8 @@ def result_of(design: Design, options: ModelOptions, first: First, rows: Rows) -
         pieces.clear()
 
     def evaluate(own: Basis, point: Point) -> Slopes:
-        work, identity = (
-            partial(newton.Evaluator, columns, own, point, scratch),
-            (columns.identity, own, point),
-        )
+        work = partial(newton.Evaluator, columns, own, point, scratch)
+        identity = (columns.identity, own, point)
         return rows.reduce(reduction(design, work, Slopes, ("newton", identity), columns.width))
 
     found = newton.minimise(evaluate, basis, penalty, start, guess, options.max_passes - 1)
@@ -188,10 +186,8 @@ def _start(
         )
     # A hundredth of a row for each term keeps the start finite where the sample is separated.
     root = np.linalg.inv(basis.rotation)[design.intercept :]
-    prior, step = (
-        root.T @ root * (0.01 * share / sample.rows),
-        summing.request(design).batch_rows // 4,
-    )
+    prior = root.T @ root * (0.01 * share / sample.rows)
+    step = summing.request(design).batch_rows // 4
 
     def evaluate(own: Basis, point: Point) -> Slopes:
         evaluator = newton.Evaluator(columns, own, point, scratch, 0)
@@ -199,10 +195,8 @@ def _start(
             evaluator.take(sample.at(slice(at, at + step)))
         return evaluator.total()
 
-    start, precision = (
-        np.eye(len(penalty))[0] * (null or 0),
-        newton.CONVERGED if share > 0.999 else 0.1,
-    )
+    start = np.eye(len(penalty))[0] * (null or 0)
+    precision = newton.CONVERGED if share > 0.999 else 0.1
     found = newton.minimise(
         evaluate, basis, penalty * share + prior, start, null, _SAMPLE_STEPS, precision
     )
@@ -253,7 +247,10 @@ def _result(
     found: Outcome,
     coef: Floats,
 ) -> Result:
-    family, deviance, n, rank = FAMILIES[design.family], found.deviance, tally.n, len(found.coef)
+    family = FAMILIES[design.family]
+    deviance = found.deviance
+    n = tally.n
+    rank = len(found.coef)
     dispersion = (found.pearson / (n - rank) if n > rank else math.nan) if family.dispersed else 1.0
     with np.errstate(all="ignore"):
         explained = float(1 - np.divide(deviance, found.null_deviance))

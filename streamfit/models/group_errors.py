@@ -60,7 +60,8 @@ def sandwiched(result: GroupedResult, rows: Rows) -> Groups:
             values = _grams(places, len(owners), values, targets, Scratch())
         packed[..., owners] += sign * values.reshape(targets, -1, len(owners))
     clusters = np.array(sizes[: len(design.clusters)], np.int64).reshape(-1, count).T
-    rank, fewest = groups.kept.sum(axis=1), clusters.min(axis=1) if design.clusters else None
+    rank = groups.kept.sum(axis=1)
+    fewest = clusters.min(axis=1) if design.clusters else None
     scale = correction(options.vcov, groups.n, rank, fewest)
     meat = packed[:, unpacking(terms + 1)[1:, 1:]].transpose(3, 0, 1, 2)
     meat = meat * np.where(np.isfinite(scale), scale, np.nan)[:, None, None, None]
@@ -109,10 +110,8 @@ class _Scores:
         self._held, design = Held(self._flush, scratch), columns.design
         self._groupings = [grouping for _, grouping in intersections(design.clusters)]
         names = [f"The cluster {own.name}" for own in self._groupings] or ["--by"]
-        self._totals, self._terms = (
-            [Keyed(name, memory) for name in names],
-            linear.term_columns(design),
-        )
+        self._totals = [Keyed(name, memory) for name in names]
+        self._terms = linear.term_columns(design)
 
     def add(self, batch: Batch) -> None:
         design, plan = self._columns.design, self._plan

@@ -281,7 +281,8 @@ def _solved(
         ]
     ).T
     digits[found.doubtful] = np.minimum(digits[found.doubtful], _DOUBTFUL_DIGITS)
-    units, aliased = power[..., None] - exponent[:terms].T, np.where(kept, 0, np.nan)
+    units = power[..., None] - exponent[:terms].T
+    aliased = np.where(kept, 0, np.nan)
     sd = np.sqrt(rss / np.where(n > rank, n - rank, np.nan))[..., None]
     vif = variance * spread.high[:terms].T
     return {

@@ -40,7 +40,8 @@ class Stages(NamedTuple):
         if meat is None:
             name, statistic = "Sargan", float(quadratic(scores, None)) * scale
         else:
-            name, statistic = "Hansen J", float(quadratic(scores, spare.T @ meat @ spare))
+            name = "Hansen J"
+            statistic = float(quadratic(scores, spare.T @ meat @ spare))
         return Test(name, statistic, size - used, chi_squared_tail(statistic, size - used))
 
 

@@ -54,7 +54,9 @@ class _Reading:
         others = tuple(f for f in design.factors if not plain(f))
         self._plain = list(map(plain, design.factors))
         self.design = replace(design, groups=(), factors=others, keys=keys, levels=())
-        self._drop, self._screen, self._scratch = options.missing == "drop", not complete, Scratch()
+        self._drop = options.missing == "drop"
+        self._screen = not complete
+        self._scratch = Scratch()
 
     def __call__(self, batch: Batch) -> tuple[Block, Floats, list[Keys]]:
         rows = block(self.design, batch, drop=self._drop, screen=self._screen)
@@ -84,7 +86,9 @@ class _Surveyor:
         scratch: Scratch,
         seed: int,
     ) -> None:
-        self._reading, self._held, self._tally = reading, Held(self._flush, scratch), Tally()
+        self._reading = reading
+        self._held = Held(self._flush, scratch)
+        self._tally = Tally()
         self._levels = [Keyed(repr(name), memory) for name in names]
         self._sums = np.zeros(1 + len(reading.design.predictors) + 1)
 
@@ -107,7 +111,8 @@ class _Surveyor:
 
 
 def first_pass(design: Design, options: ModelOptions, memory: int | None) -> Reduction[First]:
-    reading, names = _Reading(design, options, complete=False), [f.name for f in design.factors]
+    reading = _Reading(design, options, complete=False)
+    names = [f.name for f in design.factors]
     return reading.reduction(
         partial(_Surveyor, reading, names, memory, Scratch()), First, "survey", 0
     )
@@ -140,16 +145,12 @@ class _Multiplier:
     ) -> None:
         self._reading, self._layout, self._v = reading, layout, v
         self._constant, self._times = constant, times
-        self._products, self._squares = (
-            np.zeros((3 if v is None else 1, layout.coder.stop + 1)),
-            np.zeros(2),
-        )
+        self._products = np.zeros((3 if v is None else 1, layout.coder.stop + 1))
+        self._squares = np.zeros(2)
 
     def add(self, batch: Batch) -> None:
-        (rows, dense, keys), (coder, levels, plain, shift, shifted) = (
-            self._reading(batch),
-            self._layout,
-        )
+        rows, dense, keys = self._reading(batch)
+        coder, levels, plain, shift, shifted = self._layout
         cells = coder.cells(
             [own[index.find([k])] for (index, own), k in zip(levels, keys, strict=True)]
         )
@@ -193,7 +194,8 @@ def _layout(design: Design, first: First, memory: int | None) -> tuple[Design, _
             f"allows {sized(allowed)}. Leave out an interaction, or raise --memory."
         )
     design = design.with_levels(texts, tally.orders)
-    coder, plain = Coder(design, design.groups, 0), np.full(len(design.predictors), -1)
+    coder = Coder(design, design.groups, 0)
+    plain = np.full(len(design.predictors), -1)
     for group, start in coder.starts:
         if not group.factors:
             plain[group.dense - 1] = start
@@ -228,7 +230,8 @@ def result_of(design: Design, options: ModelOptions, first: First, rows: Rows) -
     (cross, sums, squares), (first_moment, second) = multiply(None, target, 1)
     shift = np.zeros(size + 1)
     shift[layout.plain] = layout.shift[:-1]
-    means, scatter = shift[:-1] + sums / weight, np.maximum(squares - sums**2 / weight, 0)
+    means = shift[:-1] + sums / weight
+    scatter = np.maximum(squares - sums**2 / weight, 0)
     raw = scatter + weight * means**2
     varied = scatter > np.maximum(_CONSTANT**2 * raw, 1e-14 * squares)
     scales = np.where(varied & options.standardize, scatter / weight, 1)
@@ -276,7 +279,8 @@ def _solve(gradient: Any, right: Floats, rss: float, floor: float) -> tuple[Floa
         least = min(least, float(direction @ image / (direction @ direction)))
         return image
 
-    operator, rtol = LinearOperator((len(right),) * 2, product, dtype=float), ACCURACY / 1000
+    operator = LinearOperator((len(right),) * 2, product, dtype=float)
+    rtol = ACCURACY / 1000
     while (error := np.linalg.norm(residual) / max(least, 1e-300)) > 0:
         if error < (allowed := ACCURACY / 10 * max(float(np.linalg.norm(solution)), floor)):
             break

@@ -27,7 +27,8 @@ class LevelSums:
     tally: Tally
 
     def __add__(self, other: LevelSums) -> LevelSums:
-        shift, theirs = other.shift if self.shift is None else self.shift, other.levels
+        shift = other.shift if self.shift is None else self.shift
+        theirs = other.levels
         if (
             shift is not None
             and other.shift is not None
@@ -47,11 +48,9 @@ def cell_keys(design: Design) -> list[int]:
 
 class _LevelSummer:
     def __init__(self, columns: Columns, memory: int | None, scratch: Scratch, seed: int) -> None:
-        self._columns, self._design, self._held = (
-            columns,
-            columns.design,
-            Held(self._flush, scratch),
-        )
+        self._columns = columns
+        self._design = columns.design
+        self._held = Held(self._flush, scratch)
         self._counted = int(self._design.weights is not None)  # whether rows and weight differ
         names = [effect.name for effect in self._design.effects]
         self._levels = [Keyed(f"The effect {name}", memory) for name in names]
@@ -94,8 +93,6 @@ def first_pass(design: Design, options: ModelOptions, memory: int | None) -> Red
 
 
 def of_columns(columns: Columns, memory: int | None) -> Reduction[LevelSums]:
-    start, identity = (
-        partial(_LevelSummer, columns, memory, Scratch()),
-        ("levels", columns.identity),
-    )
+    start = partial(_LevelSummer, columns, memory, Scratch())
+    identity = ("levels", columns.identity)
     return reduction(columns.design, start, LevelSums, identity, columns.width)

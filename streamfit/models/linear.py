@@ -140,7 +140,8 @@ def equations(
 ) -> list[Equation]:
     """The statistics of the estimates `coef`, as (columns, targets). `rss` is in system units."""
     exponent, factor, n = system.exponent, geometry.factor, system.n
-    used, baseline = len(columns) + system.absorbed, system.absorbed or int(system.centred)
+    used = len(columns) + system.absorbed
+    baseline = system.absorbed or int(system.centred)
     mean_noise = system.noise[0] / system.gram[0, :1].floats()[0]
     noise = np.where(columns > 0, system.noise[columns], 0)
     lengths, totals = np.linalg.norm(factor, axis=1), spread(system, targets)

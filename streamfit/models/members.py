@@ -85,11 +85,9 @@ def reason(
 
 
 def error(result: GroupedResult, at: int) -> str | None:
-    n, clusters, terms = (
-        int(result.groups.n[at]),
-        result.groups.clusters[at],
-        result.groups.present[at],
-    )
+    n = int(result.groups.n[at])
+    clusters = result.groups.clusters[at]
+    terms = result.groups.present[at]
     return reason(
         result.design, result.options, n, aliases(result, at), clusters.tolist(), int(terms.sum())
     )
@@ -136,7 +134,8 @@ def member(result: GroupedResult, at: int) -> Result:
         )
         for own, target in enumerate(result.design.targets)
     ]
-    design, tally = _own_design(result, at), Tally(int(groups.n[at]), int(groups.dropped[at]))
+    design = _own_design(result, at)
+    tally = Tally(int(groups.n[at]), int(groups.dropped[at]))
     clusters = dict(
         zip((c.name for c in design.clusters), groups.clusters[at].tolist(), strict=False)
     )

@@ -95,11 +95,18 @@ class Evaluator:
     def take(self, rows: Block) -> None:
         if not rows.rows:
             return
-        matrix, point, family = self._columns.shifted(rows), self._point, self._family
-        x, y, weight = self._basis.working(matrix, self._scratch), matrix[-1], rows.weight()
+        matrix = self._columns.shifted(rows)
+        point = self._point
+        family = self._family
+        x = self._basis.working(matrix, self._scratch)
+        y = matrix[-1]
+        weight = rows.weight()
         offset = self._columns.offset(rows)
         deviance, score, curvature = family.local(y, self._coef @ matrix + offset)
-        moves, ranges, null, saturated = np.zeros(2), np.zeros(len(x)), np.zeros(3), 0.0
+        moves = np.zeros(2)
+        ranges = np.zeros(len(x))
+        null = np.zeros(3)
+        saturated = 0.0
 
         def total(values: Floats) -> float:
             return float(values.sum() if weight is None else values @ weight)
@@ -171,7 +178,9 @@ def minimise(
         elif not objective <= best + 1e-11 * abs(best):
             step = step / (2 if objective < 2 * best else 8)
             continue
-        coef, best, ranges = trial, objective, slopes.ranges if ranges is None else ranges
+        coef = trial
+        best = objective
+        ranges = slopes.ranges if ranges is None else ranges
 
         if suspect and slopes.moves[0] > 0.1:
             # A far outlier also moves nearly alone, but no more so with each step.
@@ -195,10 +204,8 @@ def minimise(
         before, bound = bound, float(abs(rest @ (inverse @ pull)) @ ranges)
         if np.linalg.norm(root) * np.linalg.norm(inverse) > _HARMLESS * len(root):
             # The weights are so uneven that the Hessian loses digits, so it gets its own basis.
-            basis, change = (
-                Basis(basis.regressors, rotation @ inverse, late=False),
-                change @ inverse,
-            )
+            basis = Basis(basis.regressors, rotation @ inverse, late=False)
+            change = change @ inverse
             inverse, ranges = np.eye(len(root)), None
         elif nulls.wanted() is None and (bound < precision or before / 2 < bound < _STALLED):
             coef, verdict = coef + step, "converged"
@@ -228,5 +235,6 @@ class _Null:
         if not self._done:
             deviance, score, curvature = slopes
             step = float(np.clip(score / curvature, -2, 2)) if self._free else 0.0
-            self.intercept, self.deviance = self.intercept + step, float(deviance - score * step)
+            self.intercept = self.intercept + step
+            self.deviance = float(deviance - score * step)
             self._done = not abs(step) > 1e-4

@@ -69,7 +69,8 @@ def about_mean(
     mean = system.gram[0].floats() / system.gram[0, :1].floats() * design.intercept
     mean[0] = 0
     for exact in grams:
-        gram, shift = Double.of(exact, -exponent[:, None] - exponent), Double(-mean)
+        gram = Double.of(exact, -exponent[:, None] - exponent)
+        shift = Double(-mean)
         moved = gram[0] + shift * gram[0, :1]
         own = (gram + shift[:, None] * moved[None] + gram[0, :, None] * shift[None]).high
         real = own.diagonal() > np.square(system.tolerance)  # a constant's sums leave rounding
@@ -110,7 +111,8 @@ def ridge_penalties(
 
 
 def result_of(design: Design, options: ModelOptions, sums: Sums, folds: FoldSums | None) -> Result:
-    system, terms = linear.system_of(design, sums), linear.term_columns(design)[design.intercept :]
+    system = linear.system_of(design, sums)
+    terms = linear.term_columns(design)[design.intercept :]
     if not terms.size:
         raise DataError("The model has no term but the intercept to penalise. Name one with -x.")
     parts = (
@@ -178,7 +180,8 @@ def _equation(
         return _squares(training.estimates(path(training)), fold) / float(fold[0, 0])
 
     with ThreadPoolExecutor(cores()) as pool:
-        running, losses = pool.submit(path, problem), np.array(list(pool.map(errors, folds)))
+        running = pool.submit(path, problem)
+        losses = np.array(list(pool.map(errors, folds)))
     scaled = running.result()
     best = int(losses.mean(axis=0).argmin()) if folds else -1
     alpha, digits = float(alphas[best]), None

@@ -146,7 +146,8 @@ class Predictor:
             batch.place,
         )
 
-        fitted, slopes = self._combined(self._coef, rows), self._coef[:, self._own, 0]
+        fitted = self._combined(self._coef, rows)
+        slopes = self._coef[:, self._own, 0]
         if design.offset:
             fitted += x[-1]
         if not (np.isfinite(fitted).all() and np.isfinite(rest).all() and slopes.all()):
@@ -158,10 +159,8 @@ class Predictor:
             fitted += self._effects(result, result.absorbed, batch, void)
         if self._dependency is not None:
             # A row that breaks a dependency is in a cell about which the fit knows nothing.
-            gap, size = (
-                self._combined(self._dependency, rows),
-                self._combined(abs(self._dependency), rows._replace(x=abs(x))),
-            )
+            gap = self._combined(self._dependency, rows)
+            size = self._combined(abs(self._dependency), rows._replace(x=abs(x)))
             unknown = (abs(gap[0]) > _UNDETERMINED * size[0]) & ~void
             void |= self._unknown(batch, unknown, "", range(len(codes)), design.by)
         if void.any():
@@ -186,7 +185,8 @@ class Predictor:
         return member
 
     def _effects(self, result: Result, absorbed: Absorbed, batch: Batch, void: Mask) -> Floats:
-        total, slack = np.zeros((len(result.equations), batch.rows)), np.zeros(batch.rows)
+        total = np.zeros((len(result.equations), batch.rows))
+        slack = np.zeros(batch.rows)
         for (_, keys), effect in zip(self.design.effects, absorbed.effects, strict=True):
             level = effect.index.find([batch.keys[at] for at in keys])
             void |= self._unknown(
@@ -281,7 +281,8 @@ class Predictor:
             mixed = np.einsum("gij,gj->ig", basis, (groups.present & ~groups.kept) * weights)
             mix = np.ldexp(mixed, -groups.exponent.T)
         else:
-            index, mix = dict(zip(result.design.terms, count())), np.zeros((size, 1))
+            index = dict(zip(result.design.terms, count()))
+            mix = np.zeros((size, 1))
             for term, equals in result.geometry.aliased:
                 own = [index[term], *map(index.__getitem__, equals)]
                 mix[own, 0] += weights[own[0]] * np.array([-1, *equals.values()])
@@ -302,14 +303,10 @@ class Predictor:
 
     def variances(self, rows: Rows, meats: Sequence[Any]) -> Floats:
         """For each row, qᵀq = xᵀ(XᵀWX)⁻¹x; and then qᵀMq for each meat M."""
-        size, each = (
-            len(self._factor),
-            1 if rows.member is None or not len(meats) else len(self._factor),
-        )
-        total, step = (
-            np.zeros((1 + len(meats), 1)) * rows.fitted[0],
-            max(_VARIANCE_VALUES // (size * each), 1),
-        )
+        size = len(self._factor)
+        each = 1 if rows.member is None or not len(meats) else len(self._factor)
+        total = np.zeros((1 + len(meats), 1)) * rows.fitted[0]
+        step = max(_VARIANCE_VALUES // (size * each), 1)
         for start in range(0, total.shape[1], step):
             own = slice(start, start + step)
             member = None if rows.member is None else rows.member[own]

@@ -100,10 +100,8 @@ def solved(
 
 def refit(model: Fitted, changes: Mapping[str, Any], runner: Runner | None) -> Fitted:
     result, ledger = model
-    options, design = (
-        _with_saved_folds(changed(result.options, changes), ledger.design),
-        result.design,
-    )
+    options = _with_saved_folds(changed(result.options, changes), ledger.design)
+    design = result.design
     if changes.keys() & TERMS:
         named_columns(options := _chosen(options, changes, design, ledger.design))
     if runner is not None:

@@ -72,7 +72,8 @@ def residual_weights(design: Design, fits: Sequence[Regression], offset: Floats)
 
 def meats(rows: Rows, columns: Columns, vcov: str, basis: Basis, residuals: Floats) -> Meats:
     """For a GLM, `residuals` gives the linear predictor, and the family the score at it."""
-    design, basis = columns.design, basis._replace(late=basis.late and vcov not in ("HC2", "HC3"))
+    design = columns.design
+    basis = basis._replace(late=basis.late and vcov not in ("HC2", "HC3"))
     plan = _Plan(vcov, basis, residuals)
     start = partial(_Scores, columns, plan, rows.memory, Scratch())
     width = columns.width + len(residuals) * len(basis.rotation)
@@ -149,7 +150,8 @@ class _Scores:
             if not rows.rows:
                 continue
             matrix = self._columns.demean(self._columns.shifted(rows), levels)
-            residuals, q = plan.residuals @ matrix, plan.basis.working(matrix, self._scratch)
+            residuals = plan.residuals @ matrix
+            q = plan.basis.working(matrix, self._scratch)
             if family := FAMILIES.get(self._columns.design.family):
                 residuals = family.local(
                     matrix[-1], residuals[0] + self._columns.offset(rows)

@@ -45,7 +45,8 @@ def _check(model: Fitted) -> None:
     terms, targets = result.design.count_terms(), len(result.design.targets)
     shapes: list[tuple[object, object]] = [(any(origin.sample is None for origin in known), False)]
     if isinstance(sums, Sums):
-        width, levels = 1 + len(summed.predictors) + len(summed.targets), sums.cells.levels
+        width = 1 + len(summed.predictors) + len(summed.targets)
+        levels = sums.cells.levels
         shapes += [
             (
                 (sums.gram.shape, sums.noise.shape, sums.log_weights.shape),

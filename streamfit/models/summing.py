@@ -73,7 +73,9 @@ class _FoldSummer:
         salt: int,
         seed: int,
     ) -> None:
-        self._design, self._drop, self._tally = design, options.missing == "drop", Tally()
+        self._design = design
+        self._drop = options.missing == "drop"
+        self._tally = Tally()
         self._new: Callable[[int], Summer] = lambda at: Summer(
             design, options, memory, scratch, salt + 1009 * at, seed, (at, design.folds or 5)
         )
@@ -101,10 +103,8 @@ def first_pass(
     start = partial(
         _FoldSummer if design.folded else Summer, design, options, memory, Scratch(), salt
     )
-    identity, kind = (
-        ("sums", design, options.missing, options.precision, salt),
-        FoldSums if design.folded else Sums,
-    )
+    identity = ("sums", design, options.missing, options.precision, salt)
+    kind = FoldSums if design.folded else Sums
     return Reduction(start, fitting_request(design), need(design), kind, identity, exact=True)
 
 

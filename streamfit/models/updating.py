@@ -50,10 +50,12 @@ class Update:
             )
 
     def run(self, changes: Mapping[str, Any], runner: Runner, *, reread: bool) -> Fitted:
-        options, ledger = reuse.changed(self._before.options, changes), self._ledger
+        options = reuse.changed(self._before.options, changes)
+        ledger = self._ledger
         leaving = {id(origin): origin for _, origin in self._leaving}
         known = [origin for origin in ledger.origins if id(origin) not in leaving]
-        removed, memory = (*ledger.removed, *leaving.values()), runner.options.memory
+        removed = (*ledger.removed, *leaving.values())
+        memory = runner.options.memory
         if reread:
             new = origins.of_source(self.source, self._read, None) if self.source else ()
             result, ledger = rereading.reread(options, [*known, *new], removed, runner)
@@ -97,7 +99,8 @@ class Update:
         gone = Register(self._ledger.removed)
         skipped, back = dict[File, str](), list[str]()
         for file, origin in zip(regular, self._identified(regular), strict=True):
-            twin, here = self._register.like(origin), self._register.at(origin.path)
+            twin = self._register.like(origin)
+            here = self._register.at(origin.path)
             if self._named.at(origin.path):
                 skipped[file] = ""
             elif twin and twin.path == origin.path and origins.surely_same(twin, origin):

@@ -35,7 +35,8 @@ def _section(result: Result | GroupedResult, found: Diagnostics | None) -> dict[
     if isinstance(result, GroupedResult):
         drawn = list(plots.spreads(result))
     else:
-        drawn, equation = list(plots.coefficients(next(records(result)))), result.equations[0]
+        drawn = list(plots.coefficients(next(records(result))))
+        equation = result.equations[0]
         if equation.path and "cv_error" in equation.details:
             drawn.append(plots.cross_validation(equation.path, equation.details["alpha"]))
     section = {

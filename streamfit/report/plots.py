@@ -130,7 +130,9 @@ def residuals(found: Diagnostics, kind: str) -> Sequence[Plot]:
     total, normal = counts.sum(), NormalDist()
 
     def plane(axes: Any) -> None:
-        cells, x, y = found.plane.counts, found.plane.edges(0), found.plane.edges(1)
+        cells = found.plane.counts
+        x = found.plane.edges(0)
+        y = found.plane.edges(1)
         norm = LogNorm(1, max(cells.max(), 2))
         mesh = axes.pcolormesh(
             x, y, np.ma.masked_equal(cells.T, 0), cmap=_DENSITY, norm=norm, rasterized=True
@@ -138,10 +140,8 @@ def residuals(found: Diagnostics, kind: str) -> Sequence[Plot]:
         axes.axhline(0, color="0.4", linewidth=0.8)
         # The mean is drawn where it rests on enough rows.
         starts = np.arange(0, len(cells), 1 if total > 1e5 else 8)
-        pooled, centres = (
-            np.add.reduceat(cells, starts),
-            (np.append(x[starts], x[-1])[1:] + x[starts]) / 2,
-        )
+        pooled = np.add.reduceat(cells, starts)
+        centres = (np.append(x[starts], x[-1])[1:] + x[starts]) / 2
         rows = pooled.sum(axis=1)
         axes.plot(
             centres[rows >= 20],

@@ -27,7 +27,8 @@ _FIRST_STEP, _STEP = 16, 4096  # groups whose numbers are worked out together
 @np.errstate(all="ignore")
 def term_numbers(coef: Floats, error: Floats, df: ArrayLike, level: float) -> Floats:
     """The fields after `term`, on a first axis."""
-    statistic, margin = np.where(error > 0, coef / error, np.nan), error * t_critical(level, df)
+    statistic = np.where(error > 0, coef / error, np.nan)
+    margin = error * t_critical(level, df)
     return np.array([coef, error, statistic, t_tails(statistic, df), coef - margin, coef + margin])
 
 
@@ -170,10 +171,8 @@ def _of_groups(result: GroupedResult, which: slice) -> Iterator[dict[str, Any]]:
         )
     )
     keys = {name: own.to_pylist() for name, own in members.key_columns(result, which).items()}
-    goodness, conditions = (
-        _plain(groups.goodness[which]),
-        _plain(members.condition_numbers(groups, which)),
-    )
+    goodness = _plain(groups.goodness[which])
+    conditions = _plain(members.condition_numbers(groups, which))
     counts = (
         groups.n,
         groups.dropped,
@@ -184,10 +183,13 @@ def _of_groups(result: GroupedResult, which: slice) -> Iterator[dict[str, Any]]:
         groups.present,
     )
     commons = [_common(result, target.name) for target in design.targets]
-    degenerate, reduced = set(members.degenerate(groups).tolist()), design.reduced_factors
+    degenerate = set(members.degenerate(groups).tolist())
+    reduced = design.reduced_factors
     for at, own in enumerate(zip(*(values[which].tolist() for values in counts), strict=True)):
         n, dropped, rank, digits, clusters, references, present = own
-        aliased, error, names = list[Alias](), None, list(compress(design.terms, present))
+        aliased = list[Alias]()
+        error = None
+        names = list(compress(design.terms, present))
         if which.start + at in degenerate:
             aliased = members.aliases(result, which.start + at)
             error = members.reason(design, options, n, aliased, clusters, len(names))

@@ -52,7 +52,8 @@ def _of_record(model: Mapping[str, Any]) -> list[Block]:
 
 def _of_groups(result: GroupedResult) -> list[Block]:
     """One table, of the first groups."""
-    shown, count = list(islice(records(result), _MOST_GROUPS)), len(result.groups.n)
+    shown = list(islice(records(result), _MOST_GROUPS))
+    count = len(result.groups.n)
     names = ", ".join(shown[0]["group"])
     rows = [[f"{names} / term", "estimate", "std error", "t", "p"]]
     for model in shown:
@@ -100,7 +101,8 @@ def _heading(model: Mapping[str, Any]) -> list[str]:
     formula = textwrap.shorten(printable(model["formula"]), 3 * WIDTH - 20, placeholder=" ...")
     lines = [formula, _rows_line(model)]
     if "family" in model:
-        link, offset = "logit" if model["family"] == "binomial" else "log", model["offset"]
+        link = "logit" if model["family"] == "binomial" else "log"
+        offset = model["offset"]
         lines.append(f"{model['family']} family, {link} link" + f", offset {offset}" * bool(offset))
     if "penalty" in model:
         ratio = f", l1 ratio {model['l1_ratio']:g}" * (model["penalty"] == "elastic-net")

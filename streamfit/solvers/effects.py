@@ -81,12 +81,10 @@ def _conjugate_gradients(
         before, size = size, np.einsum("ij,ij->j", residual, step)
         direction = step + direction * (size / before)
         if not (more := size > TOLERANCE**2 * scale[going]).all():
-            going, size, residual, direction = (
-                going[more],
-                size[more],
-                residual[:, more],
-                direction[:, more],
-            )
+            going = going[more]
+            size = size[more]
+            residual = residual[:, more]
+            direction = direction[:, more]
         if not going.size:
             return solution
         image = apply(direction)

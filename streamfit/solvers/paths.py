@@ -35,8 +35,12 @@ def elastic_net(scatter: Floats, l1: Floats, ratio: float) -> Floats:
     """The same by scikit-learn's coordinate descent, where l₁ is `ratio` of l₁ + l₂."""
     from sklearn.linear_model import enet_path
 
-    root, gram, cross = square_root(scatter), scatter[:-1, :-1].copy(), scatter[:-1, -1].copy()
-    x, y, alphas = np.asfortranarray(root[:, :-1]), root[:, -1].copy(), l1 / ratio / len(root)
+    root = square_root(scatter)
+    gram = scatter[:-1, :-1].copy()
+    cross = scatter[:-1, -1].copy()
+    x = np.asfortranarray(root[:, :-1])
+    y = root[:, -1].copy()
+    alphas = l1 / ratio / len(root)
     settings = {
         "precompute": gram,
         "Xy": cross,

@@ -27,5 +27,6 @@ def top_eigenvalue(apply: Callable[[Floats], Floats], size: int) -> float:
     images = apply(basis)
     for _ in range(_KRYLOV_STEPS):
         fresh = np.linalg.qr(np.hstack([basis, images[:, -1:]]))[0][:, -1:]
-        basis, images = np.hstack([basis, fresh]), np.hstack([images, apply(fresh)])
+        basis = np.hstack([basis, fresh])
+        images = np.hstack([images, apply(fresh)])
     return float(np.linalg.eigvalsh(basis.T @ images)[-1])

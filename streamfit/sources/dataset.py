@@ -76,7 +76,8 @@ class Dataset:
                 portions.append(Portion(tuple(small)))
                 small, size = [], 0
             if large:
-                parts, own = -(-(file.size or 1) // max(_PORTION_BYTES, enough)), (file,)
+                parts = -(-(file.size or 1) // max(_PORTION_BYTES, enough))
+                own = (file,)
                 portions += (Portion(own, part, parts) for part in range(parts))
             else:
                 small.append(file)

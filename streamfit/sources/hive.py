@@ -126,7 +126,9 @@ class Partitioned:
         verbatim_keys = self._keys_among(request.verbatim, count())
         for batch in split():
             numbers = [column[None] for column in batch.columns()]
-            labels, keys, verbatim = list(batch.labels), list(batch.keys), list(batch.verbatim)
+            labels = list(batch.labels)
+            keys = list(batch.keys)
+            verbatim = list(batch.verbatim)
             for at, text, kind in number_keys:
                 numbers.insert(at, np.full((1, batch.rows), _number(_value(text, kind))))
             for at, text, _ in label_keys:

@@ -80,7 +80,8 @@ class Frame(InMemory):
         for start in range(0, self.rows, step):
             own = slice(start, min(start + step, self.rows))
             cut = [c[:, own] if isinstance(c, np.ndarray) else c[own] for c in columns]
-            count, place = own.stop - start, batching.row_place(self.name, first_row + start)
+            count = own.stop - start
+            place = batching.row_place(self.name, first_row + start)
             yield partial(batching.batches, count, cut, request, place, count)
 
     def _runs(self, positions: list[int]) -> list[Any]:

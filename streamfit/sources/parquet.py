@@ -42,7 +42,8 @@ class ParquetFile:
         with self._opened() as reader:
             self._metadata, self._types = reader.metadata, reader.schema_arrow
             if like is not None and self._types.equals(like._types):
-                self.schema, self._leaves = like.schema.elsewhere(file.name), like._leaves
+                self.schema = like.schema.elsewhere(file.name)
+                self._leaves = like._leaves
                 return
             self.schema = arrow.schema_of(file.name, self._types)
             self.schema.dialect = {"format": "Parquet"}

@@ -95,7 +95,8 @@ def fields(samples: Sequence[Counter[str]], delimiter: str, options: ReadOptions
             namibia = all(re.fullmatch("[A-Z]{2}", value) for value in values)
             words = _ALSO_WORDS | ({"NA"} if namibia else set())
             own = (*(m for m in spelling.MISSING if m not in words), *options.na_value)
-        order, timed = options.date_order or dates.order_of(parts), any(p["H"] for p in parts)
+        order = options.date_order or dates.order_of(parts)
+        timed = any(p["H"] for p in parts)
         worded = kind is Kind.NUMBER and strays
         found.append(
             Field(

@@ -114,7 +114,9 @@ class TextFile:
             data = b""
             while len(data) < len(preamble) and (more := stream.read(HEAD_BYTES)):
                 data += more
-            data, line, consumed = data[len(preamble) :], 1 + self._breaks(preamble), 0
+            data = data[len(preamble) :]
+            line = 1 + self._breaks(preamble)
+            consumed = 0
             pieces: list[Piece] = []
             ahead = stream.read(self._piece_bytes)
             while data := data + ahead:
@@ -122,7 +124,8 @@ class TextFile:
                 first_line = partial(int, line)
                 length = self._whole(data, not ahead, first_line)
                 if length:
-                    share, consumed = stream.consumed() - consumed, stream.consumed()
+                    share = stream.consumed() - consumed
+                    consumed = stream.consumed()
                     pieces.append(Piece(data, length, first_line, share, last=not ahead))
                 data, line = data[length:], line + self._breaks(data, length)
                 if len(pieces) == _STREAM_PIECES:

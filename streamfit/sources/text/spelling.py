@@ -24,7 +24,8 @@ _ACCOUNTING_ZERO = f"{_MONEY}{_GAP}-|-{_GAP}{_MONEY}"
 
 def grammar(decimal: str) -> str:
     """A number with this decimal mark, perhaps grouped, signed, in brackets, or with a currency."""
-    group, mark = f"[{',' if decimal == '.' else '.'}{_SPACERS}]", re.escape(decimal)
+    group = f"[{',' if decimal == '.' else '.'}{_SPACERS}]"
+    mark = re.escape(decimal)
     whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}})"
     digits = f"(?:{whole}(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eE][-+]?[0-9]+|{_GAP}%)?"
     before, after = f"(?:{_MONEY}{_GAP})?", f"(?:{_GAP}{_MONEY})?"
