@@ -1,5 +1,7 @@
 """Least squares as a scikit-learn estimator."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -7,10 +9,12 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from streamfit.api.accumulator import Accumulator
-from streamfit.arithmetic import Floats
+from streamfit.api.model import Model
+from streamfit.arithmetic import Array, Floats
 from streamfit.errors import StreamfitError
 
 _FLOATS = [np.float64, np.float32]
+_SOLVED = ("model_", "coef_", "intercept_")
 
 
 class EstimatorError(StreamfitError, ValueError):
@@ -24,6 +28,10 @@ class StreamingRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
     scikit-learn. A column that depends on earlier ones gets a coefficient of 0. After a fit,
     `model_` is the `streamfit.Model`, with its standard errors and summary.
     """
+
+    model_: Model
+    coef_: Floats
+    intercept_: Any
 
     def __init__(
         self,
@@ -39,45 +47,31 @@ class StreamingRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         self.penalty, self.alpha, self.l1_ratio = penalty, alpha, l1_ratio
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
-        self.__dict__.pop("_sums", None)
+        for name in ("_sums", "_due", *_SOLVED):
+            super().__dict__.pop(name, None)
         return self.partial_fit(X, y, sample_weight)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
-        """Add these rows, and solve. For very many small batches, an `Accumulator` is faster."""
+        """Add these rows. After the first batch, the solve waits until a result is asked for."""
         first = not hasattr(self, "_sums")
-        x, y = validate_data(
-            self, X, y, reset=first, dtype=_FLOATS, multi_output=True, y_numeric=True
-        )
+        x, y = self._validated(X, y, first)
         columns = {"y": y} if y.ndim == 1 else {f"y{at}": own for at, own in enumerate(y.T)}
-        options = self._options(list(columns))
-        if sample_weight is not None:
-            weights = check_array(
-                np.atleast_1d(np.asarray(sample_weight)), ensure_2d=False, dtype=float
-            )
-            if weights.ndim > 1 or (first and not weights.any()):
-                raise EstimatorError(
-                    "sample_weight must be a vector, and its weights not all zero."
-                )
-            columns["weight"] = (
-                np.full(len(x), weights[0]) if np.isscalar(sample_weight) else weights
-            )
-        try:
-            part = Accumulator(**options, weights=None if sample_weight is None else "weight")
-            part.update((x, columns))
-            # A batch without weights has weights of 1, so the sums of both kinds add.
-            total = Accumulator(**options).update(
-                (x[:0], dict.fromkeys(options["y"], y[:0, 0] if y.ndim > 1 else y[:0]))
-            )
-            for sums in (getattr(self, "_sums", None), part._settled()):
-                total._include(sums)
-            self.model_, self._sums = total.solve(), total._settled()
-        except StreamfitError as error:
-            raise EstimatorError(str(error)) from None
-        coef = np.nan_to_num([list(own.coef.values()) for own in self.model_])
-        coef = np.pad(coef, [(0, 0), (int(not self.fit_intercept), 0)])[
-            0 if y.ndim == 1 else slice(None)
-        ]
-        self.intercept_, self.coef_ = coef[..., 0][()], coef[..., 1:]
+        if not first and list(columns) != self._targets:
+            raise EstimatorError(f"y has the shape {y.shape}, unlike in the earlier batches.")
+        self._targets: list[str] = list(columns)
+        weights = None if sample_weight is None else "weight"
+        if weights:
+            columns[weights] = _weights(sample_weight, len(x), first)
+        # Rows without weights are summed apart, which is faster.
+        sums: dict[str | None, Accumulator] = getattr(self, "_sums", {})
+        with _as_value_errors():
+            own = sums.get(weights) or Accumulator(**self._options(), weights=weights)
+            self._sums = sums | {weights: own.update((x, columns))}
+        self._due = self._options()
+        for name in _SOLVED:
+            super().__dict__.pop(name, None)
+        if first:
+            self._solve()
         return self
 
     def predict(self, X: Any) -> Floats:  # noqa: N803
@@ -85,10 +79,41 @@ class StreamingRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         x = validate_data(self, X, reset=False, dtype=_FLOATS)
         return np.asarray(x @ self.coef_.T + self.intercept_)
 
-    def _options(self, targets: list[str]) -> dict[str, Any]:
+    def __getattr__(self, name: str) -> Any:
+        if name in _SOLVED and name in vars(self):
+            return vars(self)[name]
+        raise AttributeError(f"'{type(self).__name__}' object has no attribute {name!r}")
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """dask-ml and scikit-learn look for the results here, and not as attributes."""
+        found: dict[str, Any] = super().__dict__
+        if "_due" in found:
+            self._solve()
+        return found
+
+    def _validated(self, x: Any, y: Any, first: bool) -> tuple[Array, Array]:
+        # On a short batch, scikit-learn's conversions take longer than the sums.
+        ready = not first and _is_ready(x, 2) and _is_ready(y, 1)
+        checks = {"dtype": _FLOATS, "multi_output": True, "y_numeric": True}
+        found: tuple[Array, Array] = validate_data(
+            self, x, y, reset=first, skip_check_array=ready, **checks
+        )
+        return found
+
+    def _solve(self) -> None:
+        with _as_value_errors():
+            self.model_ = Accumulator(**self._due)._with_sums_of(self._sums.values()).solve()
+        coef = np.nan_to_num([list(own.coef.values()) for own in self.model_])
+        coef = np.pad(coef, [(0, 0), (int(self._due["no_intercept"]), 0)])
+        coef = coef[0] if self._targets == ["y"] else coef
+        self.intercept_, self.coef_ = coef[..., 0][()], coef[..., 1:]
+        del self._due
+
+    def _options(self) -> dict[str, Any]:
         penalised = self.penalty not in ("none", None) and self.alpha != 0
         return {
-            "y": targets,
+            "y": self._targets,
             "no_intercept": not self.fit_intercept,
             "penalty": self.penalty if penalised else None,
             "alpha": self.alpha if penalised else None,
@@ -97,3 +122,24 @@ class StreamingRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
             "threads": self.threads,
             "quiet": True,
         }
+
+
+def _is_ready(values: Any, axes: int) -> bool:
+    plain = type(values) is np.ndarray and values.dtype == float and values.ndim == axes
+    return plain and values.size > 0 and bool(np.isfinite(values).all())
+
+
+def _weights(given: Any, rows: int, first: bool) -> Floats:
+    values = np.full(rows, given) if np.isscalar(given) else np.asarray(given)
+    weights: Floats = check_array(values, ensure_2d=False, dtype=float)
+    if weights.ndim > 1 or (first and not weights.any()):
+        raise EstimatorError("sample_weight must be a vector, and its weights not all zero.")
+    return weights
+
+
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except StreamfitError as error:
+        raise EstimatorError(str(error)) from None

@@ -133,7 +133,7 @@ def test_a_bad_group_gets_its_reason_and_stops_nothing(cli):
     assert [own["error"] for own in found] == reasons
     assert pd.read_csv("t.csv").error[2::2].tolist() == reasons[1:]
     assert "3 groups could not be fitted in full" in cli("show", "m.sfit").out
-    assert cli("predict", "m.sfit", "--at", "g=1", "--at", "x=2").out.split()[1] == "7"
+    assert cli("predict", "m.sfit", "--at", "g=1", "--at", "x=2").out.split()[1] == "7.0"
     assert "g is 4, a group that has no model" in cli("predict", "m.sfit", "a.csv").err
     strict = streamfit.fit(rows, y="y", by="g", collinear="error").table()
     assert strict["estimate"].to_pylist() == [3, 2] + [None] * 6

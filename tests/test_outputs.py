@@ -99,6 +99,20 @@ def test_a_missing_prediction_keeps_its_line(cli):
     np.testing.assert_equal(found.prediction.to_numpy(), [2, np.nan, 10])
 
 
+@pytest.mark.parametrize("keep", [[], ["id"], ["note", "x0", "id"]])
+def test_predictions_in_csv_are_those_in_memory(keep):
+    x, y = sample()
+    x[::7, 1], notes = np.nan, ['a,"b"', "two\nlines", None, '"\n"', "é"] * 40
+    rows = named(x, y * 1e20, id=np.arange(200), note=notes)
+    model = streamfit.fit(rows, "y ~ x0 + x1")
+    options = {"keep": keep, "interval": "prediction", "chunk_rows": 64}
+    model.predict(rows, output="p.csv", **options)
+    found = pd.read_csv("p.csv", float_precision="round_trip")
+    pd.testing.assert_frame_equal(
+        found, model.predict(rows, **options).to_pandas(), check_exact=True
+    )
+
+
 def test_users_text_stays_text(cli):
     x, y = sample(20, 2)
     labels = ["=1+1", "-5", "-1e-3", "@a", "+a", "-1+1", "007"] + ["a"] * 13

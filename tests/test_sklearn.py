@@ -1,5 +1,7 @@
 """`StreamingRegressor` among scikit-learn's and dask-ml's tools."""
 
+from copy import deepcopy
+
 import dask.array as da
 import numpy as np
 from conftest import sample
@@ -26,6 +28,15 @@ def test_any_batches_equal_one_fit():
         model.partial_fit(X[start:stop], Y[start:stop], weights[start:] if start == 300 else None)
     assert model.coef_.tolist() == StreamingRegressor().fit(X, Y, weights).coef_.tolist()
     np.testing.assert_allclose(model.predict(X), LinearRegression().fit(X, Y, weights).predict(X))
+
+
+def test_results_follow_each_batch_and_survive_a_copy():
+    model = StreamingRegressor()
+    for stop in range(100, 600, 100):
+        model.partial_fit(X[stop - 100 : stop], Y[stop - 100 : stop])
+        truth = LinearRegression().fit(X[:stop], Y[:stop])
+        np.testing.assert_allclose((deepcopy(model) if stop == 300 else model).coef_, truth.coef_)
+    assert model.fit(X[:50], Y[:50]).model_.n == 50
 
 
 def test_a_pipeline_in_a_grid_search():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -147,6 +148,15 @@ class Accumulator:
         design = self._design
         formulas = [design.formula(t.name) for t in design.targets] if design else ["empty"]
         return f"<Accumulator {'; '.join(formulas)}, n={self.n:,}>"
+
+    def _with_sums_of(self, parts: Iterable[Accumulator]) -> Accumulator:
+        """Theirs may have weights or not, since a row without one has a weight of 1."""
+        for part in sorted(parts, key=lambda part: bool(part._options.weights)):
+            if part._design is not None:
+                self._design = replace(part._design, intercept=not self._options.no_intercept)
+                self._in_memory = True
+                self._include(part._settled())
+        return self
 
     def _include(self, sums: Sums | None) -> None:
         if sums is not None:

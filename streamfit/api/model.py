@@ -58,6 +58,7 @@ class Model:
     def __init__(self, fitted: Fitted, file: File | None = None, base: File | None = None) -> None:
         self._fitted, self._result = fitted, fitted.result
         self._file, self._base = file, base or file  # that it was loaded from, or updated from
+        self._latest: tuple[object, Prediction] | None = None  # for the next call like the last
 
     @property
     def targets(self) -> list[str]:
@@ -291,7 +292,10 @@ class Model:
         if options.get("checkpoint") is not None:
             raise UsageError("--checkpoint keeps sums, and predict makes none. Leave it out.")
         wanted, source = parse(PredictOptions, options), self._open(data, options)
-        return Prediction(self._result, source.schema, wanted), source, wanted
+        key, latest = (source.schema.columns, wanted), self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, Prediction(self._result, source.schema, wanted)
+        return latest[1], source, wanted
 
     def _open(self, data: Any, options: dict[str, Any]) -> Source:
         design, fitted = self._result.design, self._result.options

@@ -69,13 +69,14 @@ def write_csv(file: IO[bytes], prediction: Prediction, source: Source, runner: R
         source, prediction.request, prediction.need, partial(_lines, prediction), BACKLOG
     )
     first = next(found, b"")  # so that a fault in the first rows comes before any output
-    file.write(tables.as_csv(prediction.empty(), header=True))
+    file.write(tables.csv_header(prediction.empty().column_names))
     for lines in chain([first], found):
         file.write(lines)
 
 
 def _lines(prediction: Prediction, number: int, batches: Iterator[Batch]) -> Iterator[Any]:
-    return (tables.as_csv(table, header=False) for table in prediction.tables(number, batches))
+    computed = len(prediction.names)
+    return (tables.csv_rows(table, computed) for table in prediction.tables(number, batches))
 
 
 def streamed(
@@ -110,7 +111,7 @@ def _write_part(
                 "workers share, or to an object store."
             )
         name = parts.part_name(number, suffix)
-        tables.write(os.path.join(folder, name), chain([first], found))
+        tables.write(os.path.join(folder, name), chain([first], found), len(prediction.names))
         yield name
 
 

@@ -7,6 +7,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -267,11 +268,20 @@ def _note(text: str) -> None:
 
 
 def _print_json(records: Iterable[Any]) -> None:
+    sys.stdout.writelines(f"{_json_text(record)}\n" for record in records)
+    sys.stdout.flush()
+
+
+def _json_text(record: Any) -> str:
+    """In ASCII, which no terminal acts on. orjson is much the faster, but escapes less."""
     import json
 
-    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
-    sys.stdout.writelines(f"{encode(record)}\n" for record in records)
-    sys.stdout.flush()
+    import orjson
+
+    with suppress(orjson.JSONEncodeError):
+        if (text := orjson.dumps(record)).isascii():
+            return text.decode()
+    return json.dumps(record, allow_nan=False, separators=(",", ":"))
 
 
 def main(arguments: Sequence[str]) -> int:

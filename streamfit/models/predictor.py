@@ -123,7 +123,7 @@ class Predictor:
         design, result = self.design, self.result
         batch = derived(design, batch)
         parts, rest = cut(batch.numbers, len(design.predictors))
-        x = np.concatenate(parts, dtype=np.float64) if parts else np.empty((0, batch.rows))
+        x = _matrix(parts, batch.rows)
         codes, void = self._coder.codes(batch.labels), np.zeros(batch.rows, bool)
         for at, own in enumerate(codes):
             void |= self._unknown(
@@ -319,6 +319,12 @@ class Predictor:
             )
             total[:, own] += [np.einsum("ij,ij->j", q, image) for image in (q, *images)]
         return np.asarray(total)
+
+
+def _matrix(parts: Sequence[Array], rows: int) -> Floats:
+    if len(parts) == 1:
+        return np.asarray(parts[0], float)
+    return np.concatenate(parts, dtype=float) if parts else np.empty((0, rows))
 
 
 def _beyond_range(batch: Batch, rows: Mask) -> DataError:

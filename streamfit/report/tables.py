@@ -1,18 +1,24 @@
 """Tables as CSV or Parquet files."""
 
+import csv
+import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import IO, Any
 
+import numpy as np
+import orjson
 import pyarrow as pa
 
 from streamfit import files
+from streamfit.arithmetic import Array
 from streamfit.errors import DataError, UsageError
 from streamfit.sources import arrow
 from streamfit.sources.base import Kind
 
 _GROUP_ROWS = 1 << 18
+_NEWLINE, _QUOTE, _COMMA = b'\n",'
 # A spreadsheet would run a cell that starts like this, unless the cell is a number.
 _FORMULA = r"^([=@\t\r]|[-+][0-9.,]*([eE][-+]?[0-9]*)?[^0-9.,eE+-]|[-+][0-9.,]*[-+])"
 
@@ -22,33 +28,58 @@ def check_suffix(path: str | None) -> None:
         raise UsageError(f"{path}: a table is written as .csv or .parquet. End the name in one.")
 
 
-def write(path: str, tables: Iterable[pa.Table]) -> None:
+def write(path: str, tables: Iterable[pa.Table], computed: int = 0) -> None:
     with files.atomic(path) as file:
-        (write_csv if path.lower().endswith(".csv") else _write_parquet)(file, tables)
+        if not path.lower().endswith(".csv"):
+            return _write_parquet(file, tables)
+        for number, table in enumerate(tables):
+            file.write(b"" if number else csv_header(table.column_names))
+            file.write(csv_rows(table, computed))
 
 
-def write_csv(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
-    for number, table in enumerate(tables):
-        file.write(as_csv(table, header=not number))
+def csv_header(names: Iterable[str]) -> bytes:
+    names, text = [re.sub(_FORMULA, r"'\1", name) for name in names], io.StringIO()
+    csv.writer(text).writerow(names)
+    return text.getvalue().removesuffix("\r\n").encode(errors="replace") + b"\n"
 
 
-def as_csv(table: pa.Table, *, header: bool) -> Any:
+def csv_rows(table: pa.Table, computed: int) -> Any:
+    """The last `computed` columns hold finite floats or null."""
+    kept = table.num_columns - computed
+    if not (computed and len(table)):
+        return _by_arrow(table)
+    # Readers skip an empty line, which would shift every later row.
+    numbers = _float_rows(table.columns[kept:], '""' if table.num_columns == 1 else "")
+    if not kept:
+        return numbers
+    first = np.frombuffer(_by_arrow(table.select(range(kept))), np.uint8).copy()
+    ends = np.flatnonzero(first == _NEWLINE)
+    if len(ends) > len(table):  # the others are within quotes
+        ends = ends[np.searchsorted(np.flatnonzero(first == _QUOTE), ends) % 2 == 0]
+    first[ends] = _COMMA
+    return arrow.interleaved((first, ends), (numbers, np.flatnonzero(numbers == _NEWLINE)))
+
+
+def _float_rows(columns: Sequence[pa.ChunkedArray], null: str) -> Array:
+    """orjson spells floats four times as fast as Arrow, and as briefly."""
+    values = np.stack(list(map(arrow.numbers, columns)), axis=1).ravel()
+    text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
+    if any(column.null_count for column in columns):
+        text = text.replace(b"null", null.encode())
+    codes = np.frombuffer(text, np.uint8)[1:].copy()
+    codes[np.flatnonzero(codes == _COMMA)[len(columns) - 1 :: len(columns)]] = codes[-1] = _NEWLINE
+    return codes
+
+
+def _by_arrow(table: pa.Table) -> pa.Buffer:
     import pyarrow.csv
 
-    names = [re.sub(_FORMULA, r"'\1", name) for name in table.column_names]
-    bare = not re.search('[",\r\n]', "".join(names))
-    options = pyarrow.csv.WriteOptions(
-        include_header=header, quoting_header="none" if bare else "needed"
-    )
     text = pa.BufferOutputStream()
     try:
-        safe = pa.Table.from_arrays(list(map(_inert, table.columns)), names)
-        pyarrow.csv.write_csv(safe, text, options)
+        safe = pa.Table.from_arrays(list(map(_inert, table.columns)), table.column_names)
+        pyarrow.csv.write_csv(safe, text, pyarrow.csv.WriteOptions(include_header=False))
     except pa.ArrowException as error:
         raise DataError(f"A kept column has no CSV form ({error}). Write .parquet.") from None
-    if len(names) == 1 and table.column(0).null_count:
-        # Readers skip an empty line, which would shift every later row.
-        return re.sub(rb"(?m)^\n", b'""\n', text.getvalue().to_pybytes())
     return text.getvalue()
 
 

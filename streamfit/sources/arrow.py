@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import starmap
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -230,3 +231,16 @@ def from_texts(texts: Sequence[str]) -> pa.Array:
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(texts), buffers)
+
+
+def interleaved(*texts: tuple[Array, Array]) -> pa.Buffer:
+    """A piece of each text in turn. Each is given as its bytes, and each piece's last byte."""
+    from pyarrow._compute import call_function
+
+    def pieces(data: Array, ends: Array) -> pa.Array:
+        buffers = [None, pa.py_buffer(np.append(0, ends + 1)), pa.py_buffer(data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(ends), buffers)
+
+    nothing = pieces(np.empty(0, np.uint8), np.array([-1]))[0]
+    joined = call_function("binary_join_element_wise", [*starmap(pieces, texts), nothing])
+    return joined.buffers()[2][: sum(len(data) for data, _ in texts)]

@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from copy import copy
 from datetime import UTC, date, datetime, time
 from enum import Enum
 from functools import cached_property
@@ -36,6 +35,8 @@ class Kind(Enum):
     DATE = "date"
     MIXED = "mixed"  # numbers with something else among them
     OTHER = "other"
+
+    __hash__ = object.__hash__  # Enum's own is slow, and schemas are looked up by their columns
 
 
 class Column(NamedTuple):
@@ -187,8 +188,8 @@ class Schema:
 
     def elsewhere(self, where: str) -> Schema:
         """The schema of another file with the same columns. It shares what has been looked up."""
-        other = copy(self)
-        other.where = where
+        other = object.__new__(Schema)
+        vars(other).update(vars(self), where=where)
         return other
 
     @cached_property

@@ -4,8 +4,8 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
-from itertools import chain, islice
+from functools import lru_cache, partial
+from itertools import chain, count, islice, repeat
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -62,7 +62,7 @@ class Frame(InMemory):
 
     def __init__(self, held: Sequence[_Held], targets: Sequence[_Held] = ()) -> None:
         self.held = [*held, *targets]
-        self.schema = Schema(_NAME, [h.column for h in self.held], [t.column.name for t in targets])
+        self.schema = _schema(tuple([h.column for h in self.held]), len(targets)).elsewhere(_NAME)
         lengths = {
             h.values.shape[1] if isinstance(h.values, np.ndarray) else len(h.values): h.column.name
             for h in self.held
@@ -80,9 +80,9 @@ class Frame(InMemory):
         for start in range(0, self.rows, step):
             own = slice(start, min(start + step, self.rows))
             cut = [c[:, own] if isinstance(c, np.ndarray) else c[own] for c in columns]
-            count = own.stop - start
+            rows = own.stop - start
             place = batching.row_place(self.name, first_row + start)
-            yield partial(batching.batches, count, cut, request, place, count)
+            yield partial(batching.batches, rows, cut, request, place, rows)
 
     def _runs(self, positions: list[int]) -> list[Any]:
         """The columns, with neighbours in a matrix taken together."""
@@ -93,6 +93,12 @@ class Frame(InMemory):
             else:
                 runs.append([values, at, at + 1])
         return [v[start:stop] if isinstance(v, np.ndarray) else v for v, start, stop in runs]
+
+
+@lru_cache(maxsize=8)
+def _schema(columns: tuple[Column, ...], targets: int) -> Schema:
+    """Short batches come one after another, and share what is looked up in their columns."""
+    return Schema(_NAME, columns, [column.name for column in columns[len(columns) - targets :]])
 
 
 class Stream(InMemory):
@@ -224,15 +230,14 @@ def _column(name: str, values: Any) -> _Held:
     if hasattr(getattr(values, "dtype", None), "fill_value"):
         values = np.asarray(values)  # a sparse pandas column
     dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in _REAL and np.ndim(values) == 1:
+        return _Held(Column(name, Kind.NUMBER, _named(dtype)), _unmasked(values)[None])
     if re.match(
         "period|interval",
         str(getattr(dtype, "categories", values).dtype if dtype is not None else ""),
     ):
         # Arrow has only their storage, so they go by their names, in their own order.
         values = sys.modules["pandas"].Categorical(values, ordered=True).rename_categories(str)
-        dtype = values.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in _REAL and np.ndim(values) == 1:
-        return _Held(Column(name, Kind.NUMBER, str(dtype)), _unmasked(values)[None])
     try:
         if is_a(values, "polars", "Series"):
             values = pa.chunked_array(values)
@@ -260,10 +265,16 @@ def _matrix(values: Any, prefix: str) -> list[_Held]:
             raise ValueError(f"it is {matrix.dtype} with shape {matrix.shape}")
     except (TypeError, ValueError, OverflowError) as error:
         raise DataError(f"{prefix} must be a dense vector or matrix of numbers: {error}.") from None
-    matrix, type = np.atleast_2d(matrix.T), str(matrix.dtype)
-    return [
-        _Held(Column(f"{prefix}{at}", Kind.NUMBER, type), matrix, at) for at in range(len(matrix))
-    ]
+    matrix = np.atleast_2d(matrix.T)
+    return list(map(_Held, _numbered(prefix, len(matrix), matrix.dtype), repeat(matrix), count()))
+
+
+@lru_cache(maxsize=8)
+def _numbered(prefix: str, width: int, dtype: np.dtype[Any]) -> list[Column]:
+    return [Column(f"{prefix}{at}", Kind.NUMBER, _named(dtype)) for at in range(width)]
+
+
+_named = lru_cache(str)  # numpy takes microseconds to name a type
 
 
 def _unmasked(values: Any) -> Array:
