@@ -1,8 +1,8 @@
 """How much memory a pass may use, and so how many threads."""
 
-import os
 from typing import NamedTuple
 
+from streamfit import cores
 from streamfit.errors import DataError, sized
 from streamfit.options import RunOptions
 
@@ -19,10 +19,6 @@ class Need(NamedTuple):
     remedy: str = "write the file in smaller row groups"
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def budget(memory: int | None, wanted: int) -> int:
     """The memory to plan for. The machine is not asked about an amount that any has."""
     if memory or wanted < _SURELY_FREE_BYTES:
@@ -34,7 +30,7 @@ def budget(memory: int | None, wanted: int) -> int:
 
 def affordable_threads(need: Need, options: RunOptions) -> int:
     """As many threads as were asked for and fit in memory. Refuses if one does not."""
-    wanted, fixed = options.threads or cores(), _INTERPRETER_BYTES + need.shared
+    wanted, fixed = options.threads or cores.available(), _INTERPRETER_BYTES + need.shared
     memory = budget(options.memory, fixed + wanted * need.each_thread)
     if fixed + need.each_thread > memory:
         limit = "--memory is" if options.memory else "--memory defaults to half of this machine's:"

@@ -107,7 +107,7 @@ def test_predictions_in_csv_are_those_in_memory(keep):
     model = streamfit.fit(rows, "y ~ x0 + x1")
     options = {"keep": keep, "interval": "prediction", "chunk_rows": 64}
     model.predict(rows, output="p.csv", **options)
-    found = pd.read_csv("p.csv", float_precision="round_trip")
+    found = pd.read_csv("p.csv")
     pd.testing.assert_frame_equal(
         found, model.predict(rows, **options).to_pandas(), check_exact=True
     )

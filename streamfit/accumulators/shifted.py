@@ -19,6 +19,7 @@ from streamfit.arithmetic.scratch import Scratch
 
 TOLERANCE = 1e-10  # of a coefficient, relative to its standard error
 _DITHER = 2.0**-10
+_STEP_VALUES = 1 << 15
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _PREDICTOR_EIGENVALUES = (1 / 5, 1 / 16, 1 / 64, 1 / 512)
 
@@ -42,7 +43,10 @@ class ShiftedGram:
         self._draw = seed * math.sqrt(2) % 1
         self._guess: Floats | None = None  # each column's centre and dither, while they hold
         self._rows = 0
-        self._scatter = self._high = self._low = np.zeros((1, 1))
+        self._floors: list[float | None] = [None, *_PREDICTOR_EIGENVALUES]
+        self._scatter: Floats = np.zeros((1, 1))
+        self._high: Floats = self._scatter
+        self._low: Floats = self._scatter
         self._edges: list[Floats] = []  # a block's shifts, first row, and noise on its diagonal
 
     def __len__(self) -> int:
@@ -80,22 +84,35 @@ class ShiftedGram:
                 squares.min() < 1e-250 and shifted[squares < 1e-250].any()
             ):
                 return False
-            inner, noise = gram[1:, 1:], relative_noise(rows, run)
-            offsets = gram[0, 1:, None] / gram[0, 0] * gram[0, 1:]
-            scatter = self._scatter + (inner - offsets)
-            if not self._harmless(scatter * (rows / (self._rows + rows)), squares[1:], noise, rows):
+            noise = relative_noise(rows, run)
+            offsets = gram[0, 1:] / gram[0, 0] * gram[0, 1:]
+            scatter = np.outer(gram[0, 1:] / -gram[0, 0], gram[0, 1:])
+            scatter += gram[1:, 1:]
+            scatter += self._scatter
+            if not self._harmless(scatter, squares[1:], noise, rows):
                 return False
-            high = self._high + inner
-            lost = high - self._high
-            self._low = self._low + ((self._high - (high - lost)) + (inner - lost))
-        self._high, self._scatter = high, scatter
+            self._edges.append(np.array([shifts[0], gram[0], noise * squares]))
+            self._add_compensated(gram)
+        self._scatter = scatter
         self._rows += rows
-        self._edges.append(np.array([shifts[0], gram[0], noise * squares]))
-        if (4 * offsets.diagonal() <= squares[1:]).all():
+        if (4 * offsets <= squares[1:]).all():
             # The sample may have missed all the variation of a sparse column.
             self._guess = np.array([guess[0], _DITHER * np.sqrt(squares / gram[0, 0])])
             self._guess[1, 0] = 0
         return True
+
+    def _add_compensated(self, gram: Floats) -> None:
+        """All but the first row and column, a few rows at a time so that they stay in cache."""
+        if not self._rows:
+            self._high, self._low = np.zeros(gram.shape), np.zeros(gram.shape)
+        step = max(_STEP_VALUES // len(gram), 1)
+        for start in range(1, len(gram), step):
+            own = slice(start, start + step), slice(1, None)
+            old, more = self._high[own], gram[own]
+            high = old + more
+            lost = high - old
+            self._low[own] += (old - (high - lost)) + (more - lost)
+            old[:] = high
 
     def total(self) -> tuple[Exact, Exact]:
         """The Gram matrix of the unshifted columns, and the variance of its diagonal's error."""
@@ -104,10 +121,15 @@ class ShiftedGram:
         shifts[:, 0], first[:, 0] = 1, 0
         # With shifts s, shifted sums m and total weight n, a block lacks s mᵀ + m sᵀ + n s sᵀ.
         exact_shifts = Exact.of(shifts)
-        gram = exact_shifts.T @ (Exact.of(first) + weight * exact_shifts)
-        gram += gram.T
-        for part in (self._high, self._low):
-            gram += Exact.of(np.pad(part, (1, 0)))
+        moved = Exact.of(first) + weight * exact_shifts
+
+        def tile(rows: slice, columns: slice) -> Exact:
+            half = exact_shifts[:, rows].T @ moved[:, columns]
+            other = half.T if rows == columns else moved[:, rows].T @ exact_shifts[:, columns]
+            high, low = (Exact.of(part[rows, columns]) for part in (self._high, self._low))
+            return half + other + high + low
+
+        gram = Exact.symmetric(self._width, tile)
         mantissa, exponent = np.frexp(noise)
         return gram, Exact.of(mantissa**2, 2 * exponent).sum(axis=0)
 
@@ -143,22 +165,25 @@ class ShiftedGram:
         if len(varied) < len(squares):
             scatter, squares = scatter[np.ix_(varied, varied)], squares[varied]
 
+        units = squares * ((self._rows + rows) / rows)
+
         def exceeds(eigenvalue: float, size: int) -> bool:
             matrix = scatter[:size, :size].copy()
-            matrix.flat[:: size + 1] -= eigenvalue * squares[:size]
+            matrix.flat[:: size + 1] -= eigenvalue * units[:size]
             try:
-                np.linalg.cholesky(matrix)
+                np.linalg.cholesky(matrix.T)  # which is in LAPACK's order
             except np.linalg.LinAlgError:
                 return False
             return True
 
         least = noise * math.sqrt(rows) / TOLERANCE
-        if exceeds(least, len(varied)):
-            return True
         predictors = int(np.searchsorted(varied, self._predictors))
-        for floor in _PREDICTOR_EIGENVALUES:
-            if exceeds(floor, predictors):
-                return exceeds(least**2 / floor, len(varied))
+        for floor in self._floors:
+            # Without a floor for λₓ, λ stands in for it.
+            holds = floor is None or exceeds(floor, predictors)
+            if holds and exceeds(least**2 / (floor or least), len(varied)):
+                self._floors.sort(key=lambda other: other != floor)  # the next block is alike
+                return True
         return False
 
 
@@ -170,7 +195,7 @@ def _scattered(count: int) -> Floats:
 
 def _centre_and_dither(parts: Sequence[Array], weight: Floats | None, width: int) -> Floats:
     """(2, width), from a sample. A constant column gets its very value, and no dither."""
-    picks = (_scattered(max(64, width)) * parts[0].shape[1]).astype(np.intp)
+    picks = (_scattered(min(max(64, width), 1024)) * parts[0].shape[1]).astype(np.intp)
     sample = np.concatenate([np.zeros((1, len(picks))), *(part[:, picks] for part in parts)])
     share = np.ones(len(picks)) if weight is None else weight[picks]
     share /= share.sum()

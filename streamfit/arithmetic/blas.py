@@ -4,10 +4,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from streamfit import cores
 from streamfit.arithmetic import Array, Floats, Mask
 
 TILE = 512
@@ -15,6 +17,8 @@ TILE = 512
 _UNPACKED_CORES = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 _STRIP = 8
 _MOST_UNPACKED_WIDTH = 100
+_MOST_SERIAL_WIDTH, _PANEL = 300, 1280  # wider products are worth sharing out, in panels
+_MOST_DOTTED_WIDTH = 7  # for so few columns, packing them costs more than plain dot products
 
 _lock = threading.Lock()
 _holders = 0
@@ -64,16 +68,37 @@ def tiled(columns: Floats, tile: int) -> Floats:
 def tile_grams(tiles: Floats) -> Floats:
     """Z Zᵀ for each Z in (tiles, width, rows), right in the upper triangle only."""
     count, width, rows = tiles.shape
-    if not (1 < width <= _MOST_UNPACKED_WIDTH and rows <= TILE and _multiplies_unpacked()):
+    if width > _MOST_SERIAL_WIDTH:
+        return _in_panels(tiles)
+    unpacked = 1 < width <= _MOST_UNPACKED_WIDTH and rows <= TILE and _multiplies_unpacked()
+    if not unpacked and width > _MOST_DOTTED_WIDTH:
         return tiles @ tiles.swapaxes(1, 2)
+    grams = np.zeros((count, width, width))
+    if not unpacked:
+        for at in range(width):
+            np.vecdot(tiles[:, at:], tiles[:, at, None], out=grams[:, at, at:])
+        return grams
     # Unpacked products of narrow strips take half the time of one syrk. numpy calls syrk when
     # both sides are the same view, so there are two strips or more, and each later one starts
     # a column early.
-    grams = np.zeros((count, width, width))
     height = min(_STRIP, (width + 1) // 2)
     for start in range(0, width, height):
         strip, rest = slice(start, start + height), slice(max(start - 1, 0), None)
         np.matmul(tiles[:, strip], tiles[:, rest].swapaxes(1, 2), out=grams[:, strip, rest])
+    return grams
+
+
+def _in_panels(tiles: Floats) -> Floats:
+    count, width, _ = tiles.shape
+    grams = np.zeros((count, width, width))
+    step = -(-width // -(-width // _PANEL))
+    panels = [slice(start, start + step) for start in range(0, width, step)]
+
+    def multiply(job: tuple[int, tuple[slice, slice]]) -> None:
+        at, (left, right) = job
+        np.matmul(tiles[at, left], tiles[at, right].T, out=grams[at, left, right])
+
+    cores.shared(multiply, list(product(range(count), combinations_with_replacement(panels, 2))))
     return grams
 
 

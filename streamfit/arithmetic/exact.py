@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 
+from streamfit import cores
 from streamfit.arithmetic import Array, Floats
 
 BITS = 22
@@ -16,7 +18,7 @@ BITS = 22
 EXACT_TERMS = 2048
 _HALF = 1 << (BITS - 1)
 _FEW = 4096  # digits, up to which calls cost more than arithmetic, so layers are taken together
-_PANEL_ROWS = 256
+_PANEL_ROWS, _TILE = 256, 192
 _EXPONENT_OF_ZERO = -(1 << 20)
 
 
@@ -42,11 +44,36 @@ class Exact:
         return cls(np.zeros((1, *shape), np.int32), 0)
 
     @classmethod
+    @np.errstate(under="ignore")
     def of(cls, values: Array, exponent: Array | int = 0) -> Exact:
         """values · 2^exponent, for finite floats."""
-        mantissa, own = np.frexp(values)
-        whole = (mantissa * 2.0**53).astype(np.int64)
-        return cls.from_layers(whole[None], 0).scaled(own + (exponent - 53))
+        rest, power = np.frexp(np.asarray(values, float))
+        power += exponent
+        if not (used := power[rest != 0]).size:
+            return cls.zeros(*rest.shape)
+        low, top = (int(used.min()) - 53) // BITS, int(used.max()) // BITS
+        power -= BITS * top
+        layers = np.empty((top + 1 - low, *rest.shape), np.int32)
+        for layer in layers[::-1]:
+            layer[:] = whole = np.trunc(np.ldexp(rest, power))
+            rest -= np.ldexp(whole, -power)
+            power += BITS
+        return cls.from_layers(layers, low)
+
+    @classmethod
+    def symmetric(cls, size: int, tile: Callable[[slice, slice], Exact]) -> Exact:
+        """A matrix from the tiles of its upper triangle, each of which is worked out in cache."""
+        spans = [slice(start, start + _TILE) for start in range(0, size, _TILE)]
+        places = list(combinations_with_replacement(spans, 2))
+        tiles = cores.shared(lambda place: tile(*place), places)
+        if len(tiles) == 1:
+            return tiles[0]
+        low = min(own.low for own in tiles)
+        digits = np.zeros((max(t.low + len(t.digits) for t in tiles) - low, size, size), np.int32)
+        for (rows, columns), own in zip(places, tiles, strict=True):
+            layers = digits[own.low - low :][: len(own.digits)]
+            layers[:, rows, columns], layers[:, columns, rows] = own.digits, own.T.digits
+        return cls(digits, low)
 
     @classmethod
     def near(cls, values: Array) -> Exact:

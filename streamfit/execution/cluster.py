@@ -14,9 +14,8 @@ from typing import Any
 import dask
 import distributed
 
-from streamfit import __version__
+from streamfit import __version__, cores
 from streamfit.errors import DataError, StreamfitError, UsageError
-from streamfit.memory import cores
 from streamfit.options import RunOptions
 
 _CONNECT_SECONDS = 5
@@ -178,7 +177,7 @@ def _local_cluster(workers: int, threads: int | None) -> Any:
         with dask.config.set({"distributed.worker.profile.enabled": False}):
             return distributed.LocalCluster(
                 n_workers=workers,
-                threads_per_worker=threads or max(cores() // workers, 1),
+                threads_per_worker=threads or max(cores.available() // workers, 1),
                 host="127.0.0.1",
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},

@@ -8,6 +8,8 @@ from itertools import chain, islice
 from queue import Empty, Queue, SimpleQueue
 from typing import Any, TypeVar
 
+from streamfit import cores
+
 T = TypeVar("T")
 Task = Callable[[], Iterable[T]]
 
@@ -30,20 +32,33 @@ def ordered(
     tasks = iter(tasks)
     first = list(islice(tasks, 2 if threads > 1 else 1))
     if len(first) < 2:
-        for task in chain(first, tasks):
-            yield from task()
+        with cores.offered(lambda: threads - 1):
+            for task in chain(first, tasks):
+                yield from task()
         return
+    unfinished: list[None] = []
+    with cores.offered(lambda: max(threads - len(unfinished), 0)):
+        yield from _at_once(chain(_popped(first), tasks), threads, backlog, stop, unfinished)
 
+
+def _at_once(
+    tasks: Iterable[Task[T]],
+    threads: int,
+    backlog: int,
+    stop: threading.Event,
+    unfinished: list[None],
+) -> Iterator[T]:
     jobs: SimpleQueue[tuple[Task[T], Queue[Any]] | None] = SimpleQueue()
     workers: list[threading.Thread] = []
     pending: deque[Queue[Any]] = deque()
     patient = True
     try:
-        for task in chain(_popped(first), tasks):
+        for task in tasks:
+            unfinished.append(None)
             pending.append(Queue(backlog + 1))
             jobs.put((task, pending[-1]))
             if len(workers) < threads:
-                workers.append(threading.Thread(target=_work, args=(jobs, stop)))
+                workers.append(threading.Thread(target=_work, args=(jobs, stop, unfinished)))
                 workers[-1].start()
             if len(pending) > threads + threads // 2:
                 yield from _results(pending)
@@ -69,7 +84,7 @@ def _popped(items: list[T]) -> Iterator[T]:
         yield items.pop(0)
 
 
-def _work(jobs: SimpleQueue[Any], stop: threading.Event) -> None:
+def _work(jobs: SimpleQueue[Any], stop: threading.Event, unfinished: list[None]) -> None:
     while (job := jobs.get()) is not None and not stop.is_set():
         task, results = job
         last: object = _DONE
@@ -80,6 +95,7 @@ def _work(jobs: SimpleQueue[Any], stop: threading.Event) -> None:
                 results.put(result)
         except BaseException as error:
             last = _Failure(error)
+        unfinished.pop()
         if not stop.is_set():
             results.put(last)
         job = task = result = None

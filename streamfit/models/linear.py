@@ -67,7 +67,7 @@ def scaled(design: Design, sums: Sums, gram: Exact, noise: Exact) -> System:
     # Powers of two bring the diagonal near 1 without rounding, whatever the units.
     exponent = gram.diagonal().exponents() // 2
     exponent[~gram.diagonal().digits.any(axis=0)] = 0
-    gram = gram.scaled(-exponent[:, None] - exponent)
+    gram = _rescaled(gram, -exponent)
     norms = np.sqrt(gram.diagonal().floats())
     names = [INTERCEPT, *design.names(design.all_groups), *(t.name for t in design.targets)]
     return System(
@@ -80,6 +80,10 @@ def scaled(design: Design, sums: Sums, gram: Exact, noise: Exact) -> System:
         float(sums.log_weights.floats()[0]),
         design.centred,
     )
+
+
+def _rescaled(gram: Exact, power: Array) -> Exact:
+    return Exact.symmetric(len(power), lambda a, b: gram[a, b].scaled(power[a, None] + power[b]))
 
 
 def block_of(gram: Exact, columns: Array) -> Exact:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from streamfit import cores
 from streamfit.accumulators.expansion import expanded
 from streamfit.accumulators.folds import FoldSums
 from streamfit.accumulators.gram import Sums
@@ -23,7 +24,6 @@ from streamfit.arithmetic.exact import Exact
 from streamfit.arithmetic.scratch import release_freed_memory
 from streamfit.design.terms import Design
 from streamfit.errors import DataError
-from streamfit.memory import cores
 from streamfit.models import linear
 from streamfit.models.linear import System
 from streamfit.models.result import Equation, Path, Result, without_errors
@@ -179,7 +179,7 @@ def _equation(
         training = _problem(whole - fold, whole, design, options)
         return _squares(training.estimates(path(training)), fold) / float(fold[0, 0])
 
-    with ThreadPoolExecutor(cores()) as pool:
+    with ThreadPoolExecutor(cores.available()) as pool:
         running = pool.submit(path, problem)
         losses = np.array(list(pool.map(errors, folds)))
     scaled = running.result()

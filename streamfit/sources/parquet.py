@@ -13,6 +13,7 @@ import pyarrow as pa
 # pyarrow.parquet wraps this class, and also loads three cloud SDKs: 20 ms and 18 MB a run.
 from pyarrow._parquet import ParquetReader
 
+from streamfit import cores
 from streamfit.arithmetic.scratch import Scratch
 from streamfit.files import File
 from streamfit.sources import arrow, batching
@@ -155,7 +156,8 @@ class ParquetFile:
         if rows > _WHOLE_ROWS or (request.verbatim and rows > request.batch_rows):
             leaves, order = self._selection(positions)
             size = max(request.batch_rows, 1024)
-            for batch in reader.iter_batches(size, list(run), leaves, use_threads=False):
+            batches = reader.iter_batches(size, list(run), leaves, use_threads=False)
+            for batch in cores.ahead(batches):
                 yield batch.num_rows, list(map(batch.column, order))
                 del batch
         elif rows:
