@@ -1,7 +1,9 @@
 """Least squares as a scikit-learn estimator."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +12,8 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from streamfit.api.accumulator import Accumulator
 from streamfit.api.model import Model
-from streamfit.arithmetic import Array, Floats
+from streamfit.arithmetic import Floats
+from streamfit.design.terms import INTERCEPT
 from streamfit.errors import StreamfitError
 
 _FLOATS = [np.float64, np.float32]
@@ -47,31 +50,15 @@ class StreamingRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
         self.penalty, self.alpha, self.l1_ratio = penalty, alpha, l1_ratio
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
-        for name in ("_sums", "_due", *_SOLVED):
-            super().__dict__.pop(name, None)
-        return self.partial_fit(X, y, sample_weight)
+        self._forget("_sums", "_due", *_SOLVED)
+        self._add(X, y, sample_weight, least_rows=1)
+        if not hasattr(self, "coef_"):
+            raise EstimatorError("The weights in sample_weight are all zero, so no row counts.")
+        return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
-        """Add these rows. After the first batch, the solve waits until a result is asked for."""
-        first = not hasattr(self, "_sums")
-        x, y = self._validated(X, y, first)
-        columns = {"y": y} if y.ndim == 1 else {f"y{at}": own for at, own in enumerate(y.T)}
-        if not first and list(columns) != self._targets:
-            raise EstimatorError(f"y has the shape {y.shape}, unlike in the earlier batches.")
-        self._targets: list[str] = list(columns)
-        weights = None if sample_weight is None else "weight"
-        if weights:
-            columns[weights] = _weights(sample_weight, len(x), first)
-        # Rows without weights are summed apart, which is faster.
-        sums: dict[str | None, Accumulator] = getattr(self, "_sums", {})
-        with _as_value_errors():
-            own = sums.get(weights) or Accumulator(**self._options(), weights=weights)
-            self._sums = sums | {weights: own.update((x, columns))}
-        self._due = self._options()
-        for name in _SOLVED:
-            super().__dict__.pop(name, None)
-        if first:
-            self._solve()
+        """Add these rows. The solve waits until a result is asked for."""
+        self._add(X, y, sample_weight, least_rows=0)
         return self
 
     def predict(self, X: Any) -> Floats:  # noqa: N803
@@ -92,14 +79,41 @@ class StreamingRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
             self._solve()
         return found
 
-    def _validated(self, x: Any, y: Any, first: bool) -> tuple[Array, Array]:
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def _add(self, x: Any, y: Any, sample_weight: Any, least_rows: int) -> None:
+        sums: dict[str | None, Accumulator] = getattr(self, "_sums", {})
         # On a short batch, scikit-learn's conversions take longer than the sums.
-        ready = not first and _is_ready(x, 2) and _is_ready(y, 1)
-        checks = {"dtype": _FLOATS, "multi_output": True, "y_numeric": True}
-        found: tuple[Array, Array] = validate_data(
-            self, x, y, reset=first, skip_check_array=ready, **checks
+        ready = bool(sums) and _is_ready(x, 2) and _is_ready(y, 1)
+        x, y = validate_data(
+            self,
+            x,
+            y,
+            reset=not sums,
+            skip_check_array=ready,
+            validate_separately=_checks(least_rows),
         )
-        return found
+        columns = {"y": y} if y.ndim == 1 else {f"y{at}": own for at, own in enumerate(y.T)}
+        if sums and list(columns) != self._targets:
+            raise EstimatorError(f"y has the shape {y.shape}, unlike in the earlier batches.")
+        self._targets: list[str] = list(columns)
+        # Rows without weights are summed apart, which is faster.
+        weights = None if sample_weight is None else "sample_weight"
+        if weights:
+            columns[weights] = _weights(sample_weight, len(x))
+        options = self._options()
+        rows = dict(zip(options["x"], x.T, strict=True)) if options["x"] else x
+        with _as_value_errors():
+            own = sums.get(weights) or Accumulator(**options, weights=weights)
+            self._sums = sums | {weights: own.update((rows, columns))}
+        if columns[weights].any() if weights else len(x):
+            self._due = options
+            self._forget(*_SOLVED)
+
+    def _forget(self, *names: str) -> None:
+        for name in names:
+            super().__dict__.pop(name, None)
 
     def _solve(self) -> None:
         with _as_value_errors():
@@ -112,7 +126,11 @@ class StreamingRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # ty
 
     def _options(self) -> dict[str, Any]:
         penalised = self.penalty not in ("none", None) and self.alpha != 0
+        if penalised and not isinstance(self.alpha, Real):
+            raise EstimatorError("alpha takes a number. To choose one, use GridSearchCV.")
+        names = list(getattr(self, "feature_names_in_", ()))
         return {
+            "x": names if {INTERCEPT, "sample_weight", *self._targets}.isdisjoint(names) else [],
             "y": self._targets,
             "no_intercept": not self.fit_intercept,
             "penalty": self.penalty if penalised else None,
@@ -129,11 +147,17 @@ def _is_ready(values: Any, axes: int) -> bool:
     return plain and values.size > 0 and bool(np.isfinite(values).all())
 
 
-def _weights(given: Any, rows: int, first: bool) -> Floats:
+def _checks(least_rows: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Of X and of y."""
+    both = {"dtype": _FLOATS, "ensure_min_samples": least_rows}
+    return both, both | {"ensure_2d": False}
+
+
+def _weights(given: Any, rows: int) -> Floats:
     values = np.full(rows, given) if np.isscalar(given) else np.asarray(given)
-    weights: Floats = check_array(values, ensure_2d=False, dtype=float)
-    if weights.ndim > 1 or (first and not weights.any()):
-        raise EstimatorError("sample_weight must be a vector, and its weights not all zero.")
+    weights: Floats = check_array(values, **_checks(0)[1], input_name="sample_weight")
+    if weights.ndim > 1:
+        raise EstimatorError("sample_weight must be a vector.")
     return weights
 
 
@@ -142,4 +166,5 @@ def _as_value_errors() -> Iterator[None]:
     try:
         yield
     except StreamfitError as error:
-        raise EstimatorError(str(error)) from None
+        keywords = re.sub(r"--([\w-]+)", lambda flag: flag[1].replace("-", "_"), str(error))
+        raise EstimatorError(keywords) from None

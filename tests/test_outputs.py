@@ -86,7 +86,7 @@ def test_predict_one_row_and_score(cli):
     expected = model.predict({"distance": 15, "area": 93})[0]
     assert float(cli("predict", "m.sfit", *at).out.split()[1]) == expected
     assert cli("predict", "m.sfit", *at, "--json").json == {"prediction": expected}
-    assert "no column 'area'" in cli("predict", "m.sfit", *at[:2]).err
+    assert "Add --at area=VALUE" in cli("predict", "m.sfit", *at[:2]).err
     assert cli("score", "m.sfit", HOUSES, "--json").json["r_squared"] == pytest.approx(
         model.r_squared
     )
@@ -137,6 +137,12 @@ def test_the_summary_fits_80_columns():
         {f"{'long_' * 8}{at}": c * 1e-9 for at, c in enumerate(x.T)} | {"y": y}, y="y"
     )
     assert max(map(len, model.summary().splitlines())) <= 80
+
+
+def test_wide_letters_keep_the_table_aligned():
+    x, y = sample()
+    lines = streamfit.fit({"面積": x[:, 0], "age": x[:, 1], "y": y}, y="y").summary().splitlines()
+    assert len(lines[5]) + 2 == len(lines[6])
 
 
 def test_a_closed_pipe_is_quiet():

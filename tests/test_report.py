@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.stats
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from conftest import panel, process, write
@@ -91,10 +92,11 @@ def test_markup_in_names_stays_text(browser, cli):
     ("formula", "options", "plots"),
     [
         ("y ~ a + g", {"penalty": "lasso"}, ["Coefficients", "Cross-validation", *RESIDUALS]),
-        ("y ~ a + b", {"by": "firm"}, ["a across groups", "b across groups", *RESIDUALS]),
+        ("y ~ a + b", {"by": "year"}, ["a across groups", "b across groups", *RESIDUALS]),
         ("y + z ~ [p ~ v] | year", {"cluster": "firm"}, ["Coefficients", *RESIDUALS] * 2),
         ("f ~ a", {"family": "poisson", "offset": "z"}, ["Coefficients", *RESIDUALS]),
-        ("I(0*a) ~ 1", {}, RESIDUALS),
+        ("y ~ 1", {}, RESIDUALS),
+        ("y ~ a | firm", {"weights": "w"}, ["Coefficients", *RESIDUALS]),
     ],
 )
 def test_every_kind_of_model(browser, formula, options, plots):
@@ -102,6 +104,42 @@ def test_every_kind_of_model(browser, formula, options, plots):
     text, images = shown(browser)
     assert images == plots
     assert f"All {model._result.tally.n:,} rows" in text
+
+
+def test_an_exact_fit_has_no_residuals(browser):
+    streamfit.fit(FRAME, "I(2*a) ~ a", report="r.html")
+    text, images = shown(browser)
+    assert images == ["Coefficients"]
+    assert "the fit is exact" in text
+
+
+@pytest.mark.parametrize(("by", "group"), [("g", FRAME.g[0]), ("year", 2003)])
+def test_a_groups_report_has_only_its_rows(by, group):
+    streamfit.fit(FRAME, "y ~ a", by=by).select(group=group).report("r.html", FRAME)
+    assert f"All {(FRAME[by] == group).sum():,} rows" in Path("r.html").read_text()
+
+
+def test_rereading_gives_residuals():
+    streamfit.fit(write("a.parquet", FRAME), "y ~ a").refit(reread=True, report="r.html")
+    assert "All 3,000 rows" in Path("r.html").read_text()
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "gamma"])
+def test_a_right_glm_has_normal_residuals(family):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=40_000), rng.integers(1, 4, 40_000)
+    mean = np.exp(x - 1)
+    totals = {
+        "binomial": rng.binomial(w, mean / (1 + mean)),
+        "poisson": rng.poisson(w * mean),
+        "gamma": rng.gamma(2 * w, mean / 2),
+    }
+    rows = {"x": x, "y": totals[family] / w, "w": w}
+    model = streamfit.fit(rows, "y ~ x", family=family, weights="w")
+    with Runner(RunOptions()) as runner:
+        (found,) = diagnose(model._result, open_source(rows, ReadOptions(), ()), runner)
+    expected = scipy.stats.norm.cdf(np.sinh(found.line.edges(0)[1:]))
+    assert abs(found.line.counts.cumsum() / 40_000 - expected).max() < 0.01
 
 
 def test_a_pipe_gets_its_diagnostics():

@@ -4,8 +4,11 @@ from copy import deepcopy
 
 import dask.array as da
 import numpy as np
+import pandas as pd
+import pytest
 from conftest import sample
 from dask_ml.wrappers import Incremental
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -37,6 +40,20 @@ def test_results_follow_each_batch_and_survive_a_copy():
         truth = LinearRegression().fit(X[:stop], Y[:stop])
         np.testing.assert_allclose((deepcopy(model) if stop == 300 else model).coef_, truth.coef_)
     assert model.fit(X[:50], Y[:50]).model_.n == 50
+
+
+def test_batches_without_rows_that_count():
+    model = StreamingRegressor().partial_fit(X[:0], Y[:0]).partial_fit(X[:9], Y[:9], np.zeros(9))
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+    model.partial_fit(X, Y).partial_fit(X[:0], Y[:0])
+    assert model.coef_.tolist() == StreamingRegressor().fit(X, Y).coef_.tolist()
+
+
+@pytest.mark.parametrize(("first", "term"), [("a b", "a b"), ("y", "x0"), ("Intercept", "x0")])
+def test_the_model_has_a_frames_names_unless_they_clash(first, term):
+    model = StreamingRegressor().fit(pd.DataFrame(X, columns=[first, "Unnamed: 0", "Y"]), Y)
+    assert model.model_.coef[term] == model.coef_[0] == StreamingRegressor().fit(X, Y).coef_[0]
 
 
 def test_a_pipeline_in_a_grid_search():

@@ -41,6 +41,5 @@ def merge(*models: Any, **options: Any) -> Model:
     ]
     with Runner(parse(RunOptions, options)) as runner:
         reader = runner if parse(ReuseOptions, options).reread else None
-        return outputs.write(
-            Model(reuse.merge(named, given(ModelOptions, options), reader)), wanted
-        )
+        fitted = reuse.merge(named, given(ModelOptions, options), reader)
+        return outputs.write_reused(Model(fitted), wanted, reader)

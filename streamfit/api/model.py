@@ -190,7 +190,8 @@ class Model:
         outputs.check(written, [*self._files(), *update.paths])
         with Runner(parse(RunOptions, options)) as runner:
             fitted = update.run(given(ModelOptions, options), runner, reread=wanted.reread)
-            return outputs.write(Model(fitted, base=self._base), written)
+            reader = runner if wanted.reread else None
+            return outputs.write_reused(Model(fitted, base=self._base), written, reader)
 
     def refit(self, formula: str | None = None, **options: Any) -> Model:
         """A model for another target or some of the terms, from the sums. No data is read."""
@@ -201,9 +202,8 @@ class Model:
         outputs.check(written := parse(OutputOptions, options), self._inputs())
         with Runner(parse(RunOptions, options)) as runner:
             reader = runner if parse(ReuseOptions, options).reread else None
-            return outputs.write(
-                Model(reuse.refit(self._fitted, given(ModelOptions, options), reader)), written
-            )
+            fitted = reuse.refit(self._fitted, given(ModelOptions, options), reader)
+            return outputs.write_reused(Model(fitted), written, reader)
 
     def report(self, path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:
         """Write a web page with the model and its plots. Those of residuals need the `data`."""
@@ -228,6 +228,9 @@ class Model:
             alone = isinstance(self._result, Result) and len(self.targets) == 1
             return found[name] if alone or name in _SHARED else self.to_dict()[name]
         raise AttributeError(f"'Model' object has no attribute {name!r}")
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._first]
 
     def __repr__(self) -> str:
         return self.summary()[:]

@@ -56,6 +56,16 @@ def check_offered(outputs: OutputOptions, options: ModelOptions) -> None:
         raise UsageError("--path needs --penalty, in least squares with the normal solver.")
 
 
+def write_reused(model: "Model", outputs: OutputOptions, reader: Runner | None) -> "Model":
+    """Of a model that came from another. With a `reader`, a report reads its files again."""
+    from streamfit.models.rereading import source_of
+
+    result, ledger = model._fitted
+    if reader is None or outputs.report is None:
+        return write(model, outputs)
+    return write(model, outputs, (source_of(result.options, ledger.origins), reader))
+
+
 def write(
     model: "Model", outputs: OutputOptions, rows: tuple[Source, Runner] | None = None
 ) -> "Model":

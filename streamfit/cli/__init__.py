@@ -20,6 +20,7 @@ def run() -> None:
     # After a signal, a helper process cleans up for --workers, and need not say so.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     gc.set_threshold(100_000)  # imports make many objects and no garbage
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -29,7 +29,9 @@ from streamfit.options import (
     parse,
 )
 
-_json = extra("--json", "as_json", group="output", is_flag=True, help="Print JSON, a line a model.")
+_json = extra(
+    "--json", "as_json", group="output", is_flag=True, help="Print JSON, an object a line."
+)
 _model = click.argument("model", type=click.Path(readable=False))
 _data = click.argument("data", nargs=-1, required=True, type=click.Path(readable=False))
 
@@ -107,6 +109,8 @@ def show(model: str, sources: bool, as_json: bool, **chosen: Any) -> None:
 def merge(models: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
     """Combine models that were fitted on separate shards. Reads no data.
 
+    Options that are not given stay as in the first model.
+
     \b
       streamfit merge monday.sfit tuesday.sfit --save week.sfit
     """
@@ -123,7 +127,8 @@ def merge(models: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
 def update(model: str, data: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
     """Take new files into a saved model, or old ones out.
 
-    Files that are already in are skipped, so the command is safe to repeat.
+    Files that are already in are skipped, so the command is safe to repeat. Options that are not
+    given stay as in the model.
 
     \b
       streamfit update m.sfit sales/ --save m.sfit
@@ -141,6 +146,8 @@ def update(model: str, data: tuple[str, ...], as_json: bool, **chosen: Any) -> N
 @_json
 def refit(model: str, as_json: bool, **chosen: Any) -> None:
     """Solve a saved model's sums for other terms. Reads no data.
+
+    Options that are not given stay as in the model.
 
     \b
       streamfit refit m.sfit -x area
@@ -180,7 +187,11 @@ def run(job: str, check: bool, as_json: bool, **chosen: Any) -> None:
 @_model
 @click.argument("data", nargs=-1, type=click.Path(readable=False))
 @extra(
-    "--at", group="input", multiple=True, metavar="COL=VALUE", help="One row, for DATA. Repeats."
+    "--at",
+    group="input",
+    multiple=True,
+    metavar="COL=VALUE",
+    help="A value of one row, in place of DATA. Repeats.",
 )
 @options(PredictOptions, ReadOptions, RunOptions, without=["checkpoint"])
 @extra("--json", "as_json", group="output", is_flag=True, help="With --at, print JSON.")
@@ -203,7 +214,7 @@ def predict(
     if as_json and (data or chosen["output"]):
         raise UsageError("--json prints the one row of --at. For more, write a table with -o.")
     loaded = streamfit.load(model)
-    rows = data or described(at, loaded._result.design, chosen["keep"] or ())
+    rows = data or described(at, loaded._result, chosen["keep"] or ())
     if chosen["output"] is not None:
         loaded.predict(rows, **chosen)
     elif as_json:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from streamfit.options import FLAG, PATH, Option, declared
+from streamfit.options import FLAG, PATH, ModelOptions, Option, declared
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,10 +30,17 @@ class Command(click.Command):
 
 
 def options(*classes: type[Any], without: Sequence[str] = ()) -> Callable[[F], F]:
-    """Give a command the options that these classes declare. Values arrive as typed, or None."""
+    """Give a command the options that these classes declare. Values arrive as typed, or None.
+
+    A command that goes `without` some of a model's options takes the others from a saved model.
+    """
+    saved = declared(ModelOptions) if without else []
 
     def decorate(command: F) -> F:
         for option in reversed(declared(*classes)):
+            if option in saved:
+                help, unset = option.help.partition(" Default:")[0], () if option.repeats else None
+                option = option._replace(default=unset, help=help)
             command = command if option.name in without else _parameter(option)(command)
         return command
 

@@ -7,18 +7,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamfit.design.terms import Design
-from streamfit.errors import UsageError, suggestion
+from streamfit.errors import UsageError, listed, suggestion
+from streamfit.models.predictor import Predictor
+from streamfit.models.result import GroupedResult, Result
 from streamfit.models.summing import request
 from streamfit.sources.arrow import from_floats, from_texts
 from streamfit.sources.base import days
 from streamfit.sources.labels import number_or_text
+from streamfit.sources.memory import as_frame
 
 
-def described(assignments: Sequence[str], design: Design, keep: Sequence[str]) -> dict[str, Any]:
+def described(
+    assignments: Sequence[str], result: Result | GroupedResult, keep: Sequence[str]
+) -> dict[str, Any]:
     """Each value is a number, a date or a list of numbers, unless the model takes it as text."""
     row: dict[str, Any] = {}
-    wanted = request(design)
+    wanted = request(design := result.design)
     known = wanted.numbers + wanted.labels + wanted.keys + tuple(keep)
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
@@ -34,7 +38,16 @@ def described(assignments: Sequence[str], design: Design, keep: Sequence[str]) -
             row[name] = (
                 np.array([_number(name, text)]) if name in wanted.numbers else from_texts([text])
             )
+    _check_complete(row, result)
     return row
+
+
+def _check_complete(row: dict[str, Any], result: Result | GroupedResult) -> None:
+    schema = as_frame(row).schema
+    needed = Predictor(result, schema, observed=False, weighted=False).request
+    if lacking := [name for name in needed.numbers + needed.others if name not in schema]:
+        more = listed((f"--at {name}=VALUE" for name in lacking), separator=" ")
+        raise UsageError(f"The model needs a value of each of its columns. Add {more}")
 
 
 def _number(name: str, text: str) -> float:

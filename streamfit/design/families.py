@@ -45,6 +45,10 @@ class Family:
         """What a row's weight adds to that, for each unit of it."""
         return 0.0
 
+    def chances(self, y: Floats, mean: Floats, precision: Floats) -> tuple[Floats, Floats]:
+        """P(Y < y) and P(Y ≤ y). `precision` is a row's weight over the dispersion."""
+        raise NotImplementedError
+
 
 def _times_log(values: Floats) -> Floats:
     return values * np.log(np.where(values > 0, values, 1))
@@ -89,6 +93,13 @@ class Binomial(Family):
             (gammaln(weights + 1) - gammaln(hits + 1) - gammaln(weights - hits + 1)) / weights
         )
 
+    def chances(self, y: Floats, mean: Floats, precision: Floats) -> tuple[Floats, Floats]:
+        from scipy.special import betainc
+
+        hits, misses = y * precision, (1 - y) * precision
+        below = np.where(y > 0, betainc(misses + 1, hits, 1 - mean), 0)
+        return below, np.where(y < 1, betainc(misses, hits + 1, 1 - mean), 1)
+
 
 class Poisson(Family):
     allowed = "0 or more"
@@ -110,6 +121,12 @@ class Poisson(Family):
 
         return np.asarray(_times_log(y) - y - gammaln(y + 1))
 
+    def chances(self, y: Floats, mean: Floats, precision: Floats) -> tuple[Floats, Floats]:
+        from scipy.special import gammaincc
+
+        count, expected = y * precision, mean * precision
+        return np.where(y > 0, gammaincc(count, expected), 0), gammaincc(count + 1, expected)
+
 
 class Gamma(Family):
     allowed = "above 0"
@@ -125,6 +142,12 @@ class Gamma(Family):
 
     def saturated(self, y: Floats) -> Floats:
         return -np.log(y)
+
+    def chances(self, y: Floats, mean: Floats, precision: Floats) -> tuple[Floats, Floats]:
+        from scipy.special import gammainc
+
+        below = gammainc(precision, precision * y / mean)
+        return below, below
 
 
 FAMILIES: dict[str, Family] = {"binomial": Binomial(), "poisson": Poisson(), "gamma": Gamma()}

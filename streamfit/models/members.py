@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from streamfit.arithmetic import Array, Floats, Mask
 from streamfit.design.block import Tally
-from streamfit.design.terms import Design
+from streamfit.design.terms import Design, Factor
 from streamfit.errors import DataError, UsageError, listed, suggestion
 from streamfit.inference.goodness import Goodness
 from streamfit.models import aliasing
@@ -34,23 +34,20 @@ def find(result: GroupedResult, group: Any) -> int:
     values = list(group) if isinstance(group, list | tuple) else [group]
     if len(values) != len(names):
         raise UsageError(f"A group is given by a value for each of {listed(names)}.")
-    values = [
-        float(str(v))
-        if isinstance(v, np.floating)
-        else v.item()
-        if isinstance(v, np.generic)
-        else v
-        for v in values
-    ]
-    wanted = [Keys.of(Labels.of_values(np.zeros(1, np.intp), [value])) for value in values]
-    wanted = [
-        own.by_value() if key.by_value else own for own, key in zip(wanted, keys, strict=True)
-    ]
+    wanted = list(map(as_key, values, keys))
     if (at := int(result.groups.index.find(wanted)[0])) < 0:
         known = map(str, key_columns(result, slice(1000))[names[0]].to_pylist())
         hint = suggestion(str(values[0]), known, "groups") if len(names) == 1 else ""
-        raise UsageError(f"The model has no group {listed(map(repr, values))}. {hint}")
+        raise UsageError(f"The model has no group {listed(map(str, values))}. {hint}")
     return at
+
+
+def as_key(value: Any, key: Factor) -> Keys:
+    """One value of a column, as a row of the data would give it."""
+    if isinstance(value, np.generic):
+        value = float(str(value)) if isinstance(value, np.floating) else value.item()
+    own = Keys.of(Labels.of_values(np.zeros(1, np.intp), [value]))
+    return own.by_value() if key.by_value else own
 
 
 def aliases(result: GroupedResult, at: int) -> list[Alias]:

@@ -22,6 +22,7 @@ from streamfit.models import members
 from streamfit.models.result import Absorbed, GroupedResult, Result
 from streamfit.models.summing import request
 from streamfit.sources.base import Batch, Schema
+from streamfit.sources.keys import Keys
 
 BACKLOG = 32  # batches that a thread may be ahead of the writer
 _VARIANCE_VALUES = 1 << 20
@@ -38,6 +39,7 @@ class Rows(NamedTuple):
     fitted: Floats  # the same on the scale of the response
     observed: Floats
     weights: dict[str, Floats]
+    keys: Sequence[Keys]
     place: Callable[[int], str]
 
 
@@ -143,6 +145,7 @@ class Predictor:
             x,
             np.array(rest[: len(design.targets)]),
             weights,
+            batch.keys,
             batch.place,
         )
 

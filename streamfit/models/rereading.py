@@ -34,6 +34,12 @@ def check_sums_suffice(options: ModelOptions, ledger: Ledger) -> None:
 def reread(
     options: ModelOptions, known: Sequence[Origin], removed: tuple[Origin, ...], runner: Runner
 ) -> Fitted:
+    source = source_of(options, known)
+    ((result, ledger),) = estimation.fit(source, source.opener.options, [options], runner)
+    return Fitted(result, ledger._replace(removed=removed))
+
+
+def source_of(options: ModelOptions, known: Sequence[Origin]) -> Dataset:
     if lost := [origin.path for origin in known if origin.size is None] or ["these rows"] * (
         not known
     ):
@@ -41,9 +47,7 @@ def reread(
     if any(origin.read != known[0].read for origin in known):
         raise DataError("The model's files were read with different options. Fit it again.")
     found, read = list(map(_unchanged, known)), parse(ReadOptions, known[0].read)
-    source = Dataset(found, [], "the model's files", read, named_columns(options))
-    ((result, ledger),) = estimation.fit(source, read, [options], runner)
-    return Fitted(result, ledger._replace(removed=removed))
+    return Dataset(found, [], "the model's files", read, named_columns(options))
 
 
 def _unchanged(origin: Origin) -> File:

@@ -45,8 +45,9 @@ class _Errors:
         self._gram = GramAccumulator(len(sizes), len(sizes), exact=True, scratch=scratch)
 
     def add(self, batch: Batch) -> None:
-        *_, predicted, observed, columns, _ = self._predictor.evaluate(batch)
-        parts = [abs(observed - predicted), observed, *(w[None] for w in columns.values())]
+        rows = self._predictor.evaluate(batch)
+        weights = (own[None] for own in rows.weights.values())
+        parts = [abs(rows.observed - rows.fitted), rows.observed, *weights]
         own = batch._replace(numbers=parts, labels=(), keys=())
         self._gram.update(block(self._design, own, drop=True, screen=True))
 

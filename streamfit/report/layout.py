@@ -4,6 +4,7 @@ import html
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+from unicodedata import combining, east_asian_width
 
 from streamfit.errors import printable
 
@@ -30,15 +31,16 @@ class Grid(NamedTuple):
         """A name that would push the table past 80 columns gets lines of its own."""
         rows = [list(map(printable, row)) for row in self.rows]
         widths = [
-            max(len(row[at]) for row in rows if at < len(row) > 1) for at in range(len(rows[0]))
+            max(_cells(row[at]) for row in rows if at < len(row) > 1) for at in range(len(rows[0]))
         ]
         first = min(widths[0], max(WIDTH - sum(widths[1:]) - 2 * len(widths[1:]), 10))
         lines = []
         for name, *cells in rows:
-            if len(name) > first or not cells:
-                lines += [name[at : at + WIDTH] for at in range(0, len(name), WIDTH)]
+            if (size := _cells(name)) > first or not cells:
+                step = WIDTH if size <= max(len(name), WIDTH) else WIDTH // 2
+                lines += [name[at : at + step] for at in range(0, len(name), step)]
             if cells:
-                label = (name if len(name) <= first else "").ljust(first)
+                label = name + " " * (first - size) if size <= first else " " * first
                 lines.append("  ".join([label, *map(str.rjust, cells, widths[1:])]).rstrip())
         return "\n".join(lines)
 
@@ -54,6 +56,13 @@ class Grid(NamedTuple):
 
 
 Block = Lines | Grid
+
+
+def _cells(text: str) -> int:
+    """In a terminal, where East Asian letters take two and accents none."""
+    if text.isascii():
+        return len(text)
+    return sum(1 + (east_asian_width(c) in ("W", "F")) for c in text if not combining(c))
 
 
 def _escaped(text: str) -> str:

@@ -1,5 +1,7 @@
 """The report: one page that needs no other file."""
 
+import math
+from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
@@ -17,11 +19,25 @@ from streamfit.report.record import records
 from streamfit.report.summary import blocks, number
 
 _MOST_FINDINGS = 50
+_NO_ROWS = (
+    "Residuals need the rows. Ask for the report when you fit, run refit with --reread, or in "
+    "Python pass the data to model.report."
+)
+_NO_RESIDUALS = "There are no residuals to show: the fit is exact, or no row counts."
 
 
 def write(path: str, result: Result | GroupedResult, diagnostics: Found | None) -> None:
-    each = enumerate(diagnostics or [None] * len(result.design.targets))
-    sections = [_section(result.of_target(at), own) for at, own in each]
+    sections = []
+    for at in range(len(result.design.targets)):
+        section = _section(own := result.of_target(at))
+        if diagnostics is None:
+            section["instead"] = _NO_ROWS
+        elif (found := diagnostics[at]) is None:
+            section["instead"] = _NO_RESIDUALS
+        else:
+            section["plots"] += _residual_plots(own, found)
+            section |= _row_table(own, found)
+        sections.append(section)
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     page = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(template)
     text = page.render(sections=sections, version=__version__)
@@ -29,42 +45,45 @@ def write(path: str, result: Result | GroupedResult, diagnostics: Found | None) 
         file.write(text.encode(errors="replace"))
 
 
-def _section(result: Result | GroupedResult, found: Diagnostics | None) -> dict[str, Any]:
+def _section(result: Result | GroupedResult) -> dict[str, Any]:
     heading, *rest = blocks(result)
     title, *facts = heading[0]
     if isinstance(result, GroupedResult):
         drawn = list(plots.spreads(result))
     else:
-        drawn = list(plots.coefficients(next(records(result))))
-        equation = result.equations[0]
+        drawn, equation = list(plots.coefficients(next(records(result)))), result.equations[0]
         if equation.path and "cv_error" in equation.details:
             drawn.append(plots.cross_validation(equation.path, equation.details["alpha"]))
-    section = {
+    return {
         "title": title,
         "summary": Markup(as_html([type(heading)(facts), *rest])),  # type: ignore[arg-type]
         "findings": list(map(printable, _findings(result))),
         "plots": drawn,
     }
-    if found is None:
-        return section
-    kind = (
-        "deviance residual"
-        if result.design.family != "gaussian"
-        else "weighted residual"
-        if result.design.weights
-        else "residual"
+
+
+def _residual_plots(result: Result | GroupedResult, found: Diagnostics) -> Sequence[plots.Plot]:
+    kind = "weighted residual / SD" if result.design.weights else "residual / SD"
+    count = round(found.line.counts.sum())
+    rows = "All " * (count == result.tally.n) + counted(count, "row")
+    return plots.residuals(
+        found, kind if result.design.family == "gaussian" else "quantile residual", rows
     )
+
+
+def _row_table(result: Result | GroupedResult, found: Diagnostics) -> dict[str, Any]:
     levered = has_leverage(result)
-    rows = [
-        ["row", "observed", "fitted", "residual / SD", *("leverage", "Cook's distance") * levered]
-    ]
+    kind = "residual / SD" if result.design.family == "gaussian" else "deviance residual"
+    rows = [["row", "observed", "fitted", kind, *("leverage", "Cook's distance") * levered]]
     for row in found.rows:
-        cells = [number(row.observed), number(row.fitted), number(row.residual, 3)]
+        # Enough digits to show where the two differ.
+        ratio = abs(row.observed) / (abs(row.observed - row.fitted) or math.inf)
+        digits = min(max(len(f"{ratio:.0f}") + 2, 6), 16)
+        cells = [number(row.observed, digits), number(row.fitted, digits), number(row.residual, 3)]
         rows.append(
             [row.place, *cells, *[number(row.leverage, 3), number(row.influence, 3)] * levered]
         )
-    return section | {
-        "plots": [*drawn, *plots.residuals(found, kind)],
+    return {
         "rows_title": "The most influential rows" if levered else "The largest residuals",
         "rows": Markup(Grid(rows).html()),
     }
@@ -72,7 +91,7 @@ def _section(result: Result | GroupedResult, found: Diagnostics | None) -> dict[
 
 def _findings(result: Result | GroupedResult) -> list[str]:
     if isinstance(result, GroupedResult):
-        which = members.degenerate(result.groups)
+        which, count = members.degenerate(result.groups), len(result.groups.n)
         keys = zip(
             *(
                 own.to_pylist()
@@ -85,7 +104,7 @@ def _findings(result: Result | GroupedResult) -> list[str]:
             for at, key in zip(which.tolist(), keys, strict=False)
         ]
         return [
-            f"{len(which):,} of {counted(len(result.groups.n), 'group')} were not fitted in full.",
+            f"Fitted in full: {count - len(which):,} of {counted(count, 'group')}.",
             *found,
         ]
     if not result.has_errors:

@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -12,13 +13,15 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
 
+from streamfit.accumulators.bins import Bins
 from streamfit.arithmetic import Floats
 from streamfit.errors import printable
 from streamfit.models.diagnostics import Diagnostics
 from streamfit.models.result import GroupedResult, Path
 
 _INK, _GUIDE = "#1f5fa8", "#c2410c"
-_DENSITY = LinearSegmentedColormap.from_list("density", ["#9dbfe6", "#0a2447"])
+_DENSITY = LinearSegmentedColormap.from_list("density", ["#7fabde", "#0a2447"])
+_FAR, _ROWS_FOR_A_MEAN = 10, 30
 _MOST_TERMS, _MOST_PANELS = 30, 8
 _STYLE: Any = {
     "svg.fonttype": "none",  # the browser has the glyphs of every script
@@ -125,67 +128,82 @@ def _spread(name: str, values: Floats) -> Plot:
     )
 
 
-def residuals(found: Diagnostics, kind: str) -> Sequence[Plot]:
-    counts, edges = found.line.counts, np.sinh(found.line.edges(0))
-    total, normal = counts.sum(), NormalDist()
-
-    def plane(axes: Any) -> None:
-        cells = found.plane.counts
-        x = found.plane.edges(0)
-        y = found.plane.edges(1)
-        norm = LogNorm(1, max(cells.max(), 2))
-        mesh = axes.pcolormesh(
-            x, y, np.ma.masked_equal(cells.T, 0), cmap=_DENSITY, norm=norm, rasterized=True
-        )
-        axes.axhline(0, color="0.4", linewidth=0.8)
-        # The mean is drawn where it rests on enough rows.
-        starts = np.arange(0, len(cells), 1 if total > 1e5 else 8)
-        pooled = np.add.reduceat(cells, starts)
-        centres = (np.append(x[starts], x[-1])[1:] + x[starts]) / 2
-        rows = pooled.sum(axis=1)
-        axes.plot(
-            centres[rows >= 20],
-            (pooled @ (y[1:] + y[:-1]) / 2)[rows >= 20] / rows[rows >= 20],
-            color=_GUIDE,
-        )
-        axes.set(xlabel="fitted", ylabel=kind)
-        axes.figure.colorbar(mesh, label="rows", format="{x:,.0f}").minorticks_off()
-
-    def distribution(axes: Any) -> None:
-        cuts = np.linspace(max(edges[0], -6), min(edges[-1], 6), 61 if total > 2000 else 25)
-        shares = np.diff(np.interp(cuts, edges, np.append(0, counts.cumsum()))) / total
-        axes.stairs(shares / np.diff(cuts), cuts, fill=True, color=_INK)
-        smooth = np.linspace(-4, 4, 161)
-        axes.plot(smooth, list(map(normal.pdf, smooth)), color=_GUIDE)
-        axes.set(xlabel=f"{kind} / SD", ylabel="density")
-
-    def quantiles(axes: Any) -> None:
-        used = counts > 0
-        expected = [
-            normal.inv_cdf(p)
-            for p in ((counts.cumsum() - counts / 2) / total)[used].clip(1e-15, 1 - 1e-15)
-        ]
-        axes.axline((0, 0), slope=1, color=_GUIDE, linewidth=1)
-        axes.plot(
-            expected,
-            ((edges[1:] + edges[:-1]) / 2)[used],
-            ".",
-            color=_INK,
-            markersize=3,
-            rasterized=True,
-        )
-        axes.set(xlabel="normal quantile", ylabel=f"{kind} / SD")
-
+def residuals(found: Diagnostics, kind: str, rows: str) -> Sequence[Plot]:
+    """`kind` names the residuals, and `rows` says how many there are."""
     return [
         _plot(
             "Residuals against fitted",
-            f"All {total:,.0f} rows. The curve is their mean, and should stay near 0.",
-            plane,
+            f"{rows}. Where there are enough, a curve shows their mean, which should stay near 0.",
+            partial(_against_fitted, found.plane, kind),
         ),
         _plot(
             "Distribution of residuals",
             "Within 6 standard deviations. The curve is the normal density.",
-            distribution,
+            partial(_distribution, found.line, kind),
         ),
-        _plot("Normal Q-Q", "Normal residuals would follow the line.", quantiles),
+        _plot(
+            "Normal Q-Q",
+            "Normal residuals would follow the line.",
+            partial(_quantiles, found.line, kind),
+        ),
     ]
+
+
+def _middles(edges: Floats) -> Floats:
+    return (edges[1:] + edges[:-1]) / 2
+
+
+def _residual_axis(axes: Any, edges: Floats, kind: str) -> None:
+    """Far outliers would flatten the other rows, so the scale then turns logarithmic."""
+    if abs(edges).max() > _FAR:
+        axes.set_yscale("asinh", linear_width=2, subs=(1,))
+        axes.yaxis.set_major_formatter("{x:g}")
+        ticks = np.outer([1, 10, 100, 1000, 10_000], [-3, -1, 1, 3]).ravel()
+        axes.set_yticks([0, *ticks[(edges[0] <= ticks) & (ticks <= edges[-1])]])
+    axes.set_ylabel(kind)
+
+
+def _against_fitted(plane: Bins, kind: str, axes: Any) -> None:
+    cells, x, y = plane.counts, plane.edges(0), np.sinh(plane.edges(1))
+    colours = {"cmap": _DENSITY, "norm": LogNorm(1, max(cells.max(), 10)), "rasterized": True}
+    axes.use_sticky_edges = False
+    _residual_axis(axes, y, kind)
+    # Cells are drawn as dots, so that a lone row shows. The fullest go on top.
+    across, up = np.unravel_index(np.argsort(cells, axis=None)[(cells == 0).sum() :], cells.shape)
+    size = 7 if len(up) > 200 else 16
+    dots = axes.scatter(
+        _middles(x)[across], _middles(y)[up], size, cells[across, up], linewidths=0, **colours
+    )
+    axes.axhline(0, color="0.4", linewidth=0.8)
+    if len(cells) == 1:
+        axes.set_xlim(x[0] - (room := max(abs(x[0]) / 10, 1)), x[0] + room)
+
+    starts = np.arange(0, len(cells), 2 if cells.sum() > 1e5 else 8)
+    pooled = np.add.reduceat(cells, starts)
+    rows = pooled.sum(axis=1)
+    enough = rows >= _ROWS_FOR_A_MEAN
+    centres = np.add.reduceat(cells.sum(axis=1) * _middles(x), starts)[enough] / rows[enough]
+    axes.plot(centres, (pooled @ _middles(y))[enough] / rows[enough], color=_GUIDE)
+    axes.set_xlabel("fitted")
+    if cells.max() > 1:
+        axes.figure.colorbar(dots, label="rows", format="{x:,.0f}").minorticks_off()
+
+
+def _distribution(line: Bins, kind: str, axes: Any) -> None:
+    edges, total = np.sinh(line.edges(0)), line.counts.sum()
+    cuts = np.linspace(-6, 6, 61 if total > 2000 else 25)
+    shares = np.diff(np.interp(cuts, edges, np.append(0, line.counts.cumsum()))) / total
+    axes.stairs(shares / np.diff(cuts), cuts, fill=True, color=_INK)
+    smooth = np.linspace(-6, 6, 241)
+    axes.plot(smooth, list(map(NormalDist().pdf, smooth)), color=_GUIDE)
+    axes.set(xlabel=kind, ylabel="density")
+
+
+def _quantiles(line: Bins, kind: str, axes: Any) -> None:
+    counts, edges = line.counts, np.sinh(line.edges(0))
+    shares = ((counts.cumsum() - counts / 2) / counts.sum())[counts > 0]
+    expected = list(map(NormalDist().inv_cdf, shares.clip(1e-15, 1 - 1e-15)))
+    _residual_axis(axes, edges, kind)
+    axes.plot(expected, expected, color=_GUIDE, linewidth=1)
+    axes.plot(expected, _middles(edges)[counts > 0], ".", color=_INK, markersize=4, rasterized=True)
+    axes.set_xlabel("normal quantile")

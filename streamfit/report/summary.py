@@ -39,7 +39,7 @@ def _of_record(model: Mapping[str, Any]) -> list[Block]:
         rows.append([term["term"], *_estimates(term), *ends])
     rows = [row[:2] for row in rows] if model["vcov"] is None else rows
     if hidden := len(model["terms"]) + 1 - len(rows):
-        rows.append([f"... and {counted(hidden, 'more term')}, which -o TABLE and --json give"])
+        rows.append([f"... and {counted(hidden, 'more term')}, which -o, --json and table() give"])
     table = [Grid(rows)] if model["terms"] else []
     return [
         Lines(_heading(model)),
@@ -68,7 +68,7 @@ def _of_groups(result: GroupedResult) -> list[Block]:
     found = [f"{_values(model['group'])}: {model['error']}." for model in shown if model["error"]]
     found += ["The VIFs are in -o TABLE and --json."] * result.options.vif
     if count > len(shown):
-        found.append(f"The first {len(shown)} groups are shown. -o TABLE and --json give all.")
+        found.append(f"The first {len(shown)} groups are shown. -o, --json and table() give all.")
     tally = result.tally
     whole = shown[0] | {
         "n": tally.n,
