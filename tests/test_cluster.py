@@ -7,13 +7,15 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dask.config
+import distributed
 import numpy as np
 import pandas as pd
 import psutil
 import pyarrow.feather
 import pytest
 from clusters import Cluster, wait_until
-from conftest import bits, market, named, panel, sample, write
+from conftest import bits, market, named, panel, process, sample, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -211,3 +213,19 @@ def test_workers_from_a_script_without_a_main_guard():
     )
     done = subprocess.run([sys.executable, "s.py"], capture_output=True, text=True, timeout=120)
     assert (done.stdout.strip(), done.stderr) == (str(streamfit.fit(path, y="y").coef), "")
+
+
+def test_tls_comes_from_dasks_own_configuration(files):
+    security, prefix = distributed.Security.temporary(), "DASK_DISTRIBUTED__COMM__"
+    Path("tls.pem").write_text(security.tls_client_key + security.tls_client_cert)
+    names = ["CA_FILE", "SCHEDULER__CERT", "WORKER__CERT", "CLIENT__CERT"]
+    settings = {f"{prefix}TLS__{name}": os.path.abspath("tls.pem") for name in names}
+    settings |= {f"{prefix}REQUIRE_ENCRYPTION": "True", f"{prefix}DEFAULT_SCHEME": "tls"}
+    with (
+        dask.config.set(dask.config.merge(dask.config.config, dask.config.collect_env(settings))),
+        Cluster(1, settings) as secured,
+    ):
+        call = "fit", "data/b.csv", "-y", "y", "--json", "--scheduler", secured.address
+        assert secured.address.startswith("tls://")
+        assert process(*call, env=os.environ | settings).json == process(*call[:-2]).json
+        assert process(*call).status == 1

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import bits, panel, write
+from conftest import bits, market, panel, write
 
 import streamfit
 
@@ -196,3 +196,9 @@ def test_odd_keys_keep_their_identity():
     for keys in (pd.period_range("2020-01", periods=8, freq="M"), pd.cut(y, 8), np.float32(y / 10)):
         model = streamfit.fit(pd.DataFrame({"g": keys, "y": y}), "y ~ 1", by="g")
         assert model.select(group=keys[3]).coef == {"Intercept": 3}
+
+
+@pytest.mark.parametrize("model", [{"formula": "y ~ x0", "by": "g"}, {"formula": "y ~ x0 | g"}])
+def test_keys_that_differ_only_in_spelling_get_a_note(model):
+    notes = streamfit.fit(market(levels=["North", "north", "south"]), **model).notes
+    assert notes == ["g has levels that differ only in spelling: 'North', 'north'."]

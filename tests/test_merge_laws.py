@@ -7,11 +7,12 @@ from operator import add
 import numpy as np
 import pytest
 import truth
-from conftest import named, sample
+from conftest import bits, estimates, named, sample, write
 from hypothesis import given
 from hypothesis import strategies as st
 
 import streamfit
+from streamfit.arithmetic import blas
 
 MODELS = {
     "plain": {"y": "y", "x": ["x0", "x1", "x2"]},
@@ -126,3 +127,14 @@ def test_the_caller_may_reuse_its_arrays():
     for batch in refilled():
         sums.update(batch)
     assert sums.solve().coef == streamfit.fit(refilled()).coef == streamfit.fit((x, y)).coef
+
+
+@pytest.mark.parametrize(("rows", "width"), [(300_000, 2), (9000, 420)])
+def test_idle_cores_that_help_one_split_change_no_bit(monkeypatch, rows, width):
+    monkeypatch.setattr(blas, "_PANEL", 150)
+    x, y = sample(rows, width)
+    path = write("a.parquet", named(x, y := y + 1e3 * np.sin(np.arange(rows))))
+    alone = streamfit.fit(path, y="y", threads=1)
+    assert bits(streamfit.fit(path, y="y", threads=4)) == bits(alone)
+    truth = np.linalg.lstsq(np.c_[np.ones(rows), x], y)[0]
+    np.testing.assert_allclose(estimates(alone), truth, rtol=1e-9)

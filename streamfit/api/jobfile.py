@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from streamfit import files
 from streamfit.errors import StreamfitError, UsageError, sized, suggestion
 from streamfit.options import (
-    PATH,
     SUMMING,
     TERMS,
     ModelOptions,
@@ -22,6 +21,7 @@ from streamfit.options import (
     UpdateOptions,
     declared,
 )
+from streamfit.values import PATH
 
 _MOST_BYTES = 10_000_000
 # For each kind of step, in the order that they run: its options, and its other keys.

@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 import click
 
-from streamfit.options import FLAG, PATH, ModelOptions, Option, declared
+from streamfit.options import ModelOptions, Option, declared
+from streamfit.values import FLAG, PATH
 
 F = TypeVar("F", bound=Callable[..., Any])
 

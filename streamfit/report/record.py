@@ -18,9 +18,11 @@ from streamfit.models.absorbing import DIGITS
 from streamfit.models.linear import PROMISED_DIGITS
 from streamfit.models.result import Alias, Equation, GroupedResult, Ledger, Result, Test, defined
 from streamfit.sources.base import folded
+from streamfit.sources.keys import Keys
 
 SCHEMA_VERSION = 1
 TERM_FIELDS = ("term", "estimate", "std_error", "statistic", "p_value", "lower", "upper")
+_MOST_SPELLED = 5000
 _FIRST_STEP, _STEP = 16, 4096  # groups whose numbers are worked out together
 
 
@@ -242,15 +244,32 @@ def notes(result: Result | GroupedResult) -> list[str]:
                 f"{counted(count, 'group')} could not be fitted in full; `error` says why."
             )
         found += _findings(result, [], 0, 0, result.digits)
-    for factor, levels in zip(design.factors, design.levels, strict=True):
+    for name, levels in _text_levels(result):
         keys = [folded(level).rstrip(".") for level in levels]
-        member = isinstance(result, Result) and result.group
-        if not (factor.by_value or member) and len(counts := Counter(keys)) < len(keys):
+        if len(counts := Counter(keys)) < len(keys):
             alike = listed(
                 repr(level) for level, key in zip(levels, keys, strict=True) if counts[key] > 1
             )
-            found.append(f"{factor.name} has levels that differ only in spelling: {alike}.")
+            found.append(f"{name} has levels that differ only in spelling: {alike}.")
     return found
+
+
+def _text_levels(result: Result | GroupedResult) -> Iterator[tuple[str, Sequence[str]]]:
+    """Of the factors; and of groups and effects, unless they are so many as to be identifiers."""
+    design, keys = result.design, dict[int, Keys]()
+    if isinstance(result, GroupedResult):
+        keys.update(zip(design.by, result.groups.index.levels, strict=True))
+    elif result.group:
+        return
+    elif result.absorbed:
+        for (_, own), effect in zip(design.effects, result.absorbed.effects, strict=True):
+            keys.update(zip(own, effect.index.levels, strict=True))
+    for factor, levels in zip(design.factors, design.levels, strict=True):
+        if not factor.by_value:
+            yield factor.name, levels
+    for at, found in keys.items():
+        if found.texts is not None and not design.keys[at].by_value and len(found) <= _MOST_SPELLED:
+            yield design.keys[at].name, sorted(found.column(False).to_pylist())
 
 
 def _findings(
