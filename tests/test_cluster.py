@@ -228,4 +228,4 @@ def test_tls_comes_from_dasks_own_configuration(files):
         call = "fit", "data/b.csv", "-y", "y", "--json", "--scheduler", secured.address
         assert secured.address.startswith("tls://")
         assert process(*call, env=os.environ | settings).json == process(*call[:-2]).json
-        assert process(*call).status == 1
+        assert "must name the certificates" in process(*call).err
