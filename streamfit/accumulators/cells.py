@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from streamfit.accumulators.indexing import ordering
 from streamfit.accumulators.slices import Slices, cut, grid, times
 from streamfit.arithmetic import Array, Floats
 from streamfit.arithmetic.exact import BITS, Exact
@@ -98,51 +99,51 @@ class CellAccumulator:
         codes, counts = self._coded(block), list(map(len, self._codes))
         weights = [w[None] for w in (block.weights, block.frequency) if w is not None]
         values = np.concatenate([np.ones((1, block.rows)), *block.parts, *weights], dtype=float)
-        self._add(values, len(weights), codes, counts)
+        if few := 2 * math.prod(counts) <= block.rows:
+            order, cells = ordering(_flat(codes, counts), 0, math.prod(counts))
+            values, codes = values.take(order, axis=1, mode="clip"), [cells]
+        self._add(values, len(weights), codes, counts, few)
 
-    def _add(self, values: Floats, weights: int, codes: list[Array], counts: list[int]) -> None:
+    def _add(
+        self, values: Floats, weights: int, codes: list[Array], counts: list[int], few: bool
+    ) -> None:
+        """If `few`, the one code is the cell, rows are sorted by it, and runs are summed first."""
         top = grid(values)
         try:
             with np.errstate(under="raise"):
                 slices, _ = cut(values, top * BITS, self._scratch, defer=False)
         except FloatingPointError:  # a column spans more than float64's range; fewer rows span less
             for half in np.array_split(np.arange(values.shape[1]), 2):
-                self._add(values[:, half], weights, [own[half] for own in codes], counts)
+                self._add(values[:, half], weights, [own[half] for own in codes], counts, few)
             return
         rows, width = values.shape[1], len(values) - weights
         weighted = reduce(times, map(slices.of, range(width, len(values))), slices.first(width))
         lift = int(top[width:].sum()) + weights
-        products: dict[int, Slices] = {0: weighted}
+        if few:
+            starts = np.flatnonzero(np.append(True, codes[0][1:] != codes[0][:-1]))
+            codes = list(np.unravel_index(codes[0][starts], counts))
 
         @cache
         def cells(factors: tuple[int, ...]) -> Array:
-            return reduce(
-                lambda flat, f: flat * counts[f] + codes[f], factors[1:], codes[factors[0]]
-            )
+            return _flat([codes[f] for f in factors], [counts[f] for f in factors])
 
         @cache
-        def sums(factors: tuple[int, ...], first: int, at: int) -> Floats:
-            shape = [counts[factor] for factor in factors]
-            found = np.bincount(cells(factors), products[first].values[at, :rows], math.prod(shape))
-            return found.astype(np.float64, copy=False).reshape(shape)
+        def products(first: int) -> Slices:
+            found = times(weighted, slices.of(first)) if first else weighted
+            own = found.values[:, :rows]
+            return found._replace(values=np.add.reduceat(own, starts, axis=1) if few else own)
 
-        # Few levels are summed once over all the factors together, and then over those not wanted.
-        joint = tuple(range(len(counts))) if 2 * math.prod(counts) <= rows else None
         for name in self._keys:
             factors, first, second = name
-            if first not in products:
-                products[first] = times(weighted, slices.of(first))
-            product = products[first]
+            product, places = products(first), cells(factors)
             highest = int(top[second] + lift + (first and top[first] + 1))
             shape = tuple(counts[factor] for factor in factors)
             for at in np.flatnonzero(product.column == second).tolist():
-                table = self._table(name, highest - int(product.level[at]), shape)
-                if joint:
-                    table += sums(joint, first, at).sum(axis=tuple(set(joint) - set(factors)))
-                elif table.size <= rows:
-                    table += sums(factors, first, at)
+                table = self._table(name, highest - int(product.level[at]), shape).reshape(-1)
+                if table.size <= len(places):
+                    table += np.bincount(places, product.values[at], table.size)
                 else:
-                    np.add.at(table.reshape(-1), cells(factors), product.values[at, :rows])
+                    np.add.at(table, places, product.values[at])
 
     def cells(self) -> Cells:
         """The sums of all the rows so far."""
@@ -186,3 +187,9 @@ class CellAccumulator:
             if table is not None:
                 grown[tuple(map(slice, table.shape))] = table
         return self._sums[name][place]
+
+
+def _flat(codes: Sequence[Array], counts: Sequence[int]) -> Array:
+    """Each row's cell, in a table with so many levels of each factor."""
+    pairs = zip(codes[1:], counts[1:], strict=True)
+    return reduce(lambda flat, pair: flat * pair[1] + pair[0], pairs, codes[0])

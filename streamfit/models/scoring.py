@@ -42,7 +42,10 @@ class _Errors:
         self._design = Design(
             sizes, observations, True, weights=read.weights, frequency=read.frequency
         )
-        self._gram = GramAccumulator(len(sizes), len(sizes), exact=True, scratch=scratch)
+        exact = predictor.result.options.precision == "exact"
+        self._gram = GramAccumulator(
+            len(sizes), len(sizes), exact=exact, scratch=scratch, seed=seed
+        )
 
     def add(self, batch: Batch) -> None:
         rows = self._predictor.evaluate(batch)

@@ -102,8 +102,8 @@ def _write_parquet(file: IO[bytes], tables: Iterable[pa.Table]) -> None:
     with pq.ParquetWriter(
         file,
         schema,
-        use_dictionary=(others := [name for name in schema.names if name not in plain]),
-        write_statistics=others,
+        use_dictionary=[field.name for field in schema if arrow.is_text(field.type)],
+        write_statistics=[name for name in schema.names if name not in plain],
         compression={name: "none" if name in plain else "snappy" for name in schema.names},
     ) as writer:
         for group in _gathered(_conformed(table, schema) for table in chain([first], tables)):

@@ -21,6 +21,7 @@ from streamfit.sources.text.stream import HEAD_BYTES, TextStream
 
 _PIECE_BYTES = 1 << 21
 _COLUMN_BYTES = 1 << 13  # a piece gives each column this much, to outweigh the cost of a call
+_PAIR_BYTES = 80  # a split gives each pair of columns this much, to outweigh settling its sums
 _STREAM_PIECES = 4  # in a split
 
 
@@ -59,8 +60,8 @@ class TextFile:
     def splits(self, request: Request, portion: Portion) -> Iterator[Split]:
         """A file that cannot be cut belongs wholly to its first portion."""
         self.schema.positions(request)
-        parts = self._ranges(portion) if self._plain else () if portion.part else self._streamed()
-        for pieces in parts:
+        parts = self._ranges(portion, request) if self._plain else self._streamed()
+        for pieces in parts if self._plain or not portion.part else ():
             yield partial(self._parse, pieces, request)
 
     def _parse(self, pieces: Iterable[Piece], request: Request) -> Iterator[Batch]:
@@ -68,9 +69,10 @@ class TextFile:
         for piece in pieces:
             yield from parser.batches(piece)
 
-    def _ranges(self, portion: Portion) -> Iterator[Iterable[Piece]]:
+    def _ranges(self, portion: Portion, request: Request) -> Iterator[Iterable[Piece]]:
         span = portion.span(size := self._file.size or 0)
-        count = max(round(len(span) / max(size // 24, 2 * self._piece_bytes)), 1)
+        least = max(2 * self._piece_bytes, _PAIR_BYTES * len(request.numbers) ** 2)
+        count = max(round(len(span) / max(size // 24, least)), 1)
         targets = (span.start + len(span) * at // count for at in range(count + 1))
         for start, stop in pairwise(map(self._cut, targets)):
             yield self._range(start, stop)
