@@ -112,17 +112,17 @@ def test_repeated_rows_of_few_values(noise, values):
 def test_a_file_is_read_again_if_the_whole_falls_short():
     """Later rows that fit exactly shrink the standard errors below the first block's rounding."""
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(32_768 + 100, 2))
-    y = x[:, 0].copy()
-    y[:32_768] += 0.02 * rng.normal(size=32_768)
-    x[32_768:], y[32_768:] = 0, 0
-    count = np.where(y == 0, 1e13, 1)
+    half = 1 << 16  # whole blocks
+    x = rng.normal(size=(2 * half, 2))
+    y = x[:, 0] + 0.02 * rng.normal(size=2 * half)
+    x[half:], y[half:] = 0, 0
+    count = np.where(y == 0, 1e10, 1)
     columns = named(x, y, f=count)
-    once = streamfit.fit(stream(columns, 32_768), y="y", frequency="f")
+    once = streamfit.fit(stream(columns, half), y="y", frequency="f")
     again = streamfit.fit(columns, y="y", frequency="f")
     exact = truth.solve(x, y, frequency=count)
-    assert exact.coef_digits(estimates(once)) >= once.digits
-    assert again.passes == 1 + (once.digits < 10)
+    assert once.digits <= min(9, exact.coef_digits(estimates(once)))
+    assert again.passes == 2
     check(again, exact)
 
 

@@ -18,6 +18,7 @@ from streamfit.options import ModelOptions
 from streamfit.sources.base import UNRECORDED, Batch, Kind, Request, Schema
 
 _SPLIT_VALUES = 1 << 22
+_NARROW = 30  # columns
 _SOLVE_BYTES = 150  # for each entry of the Gram matrix
 
 
@@ -105,7 +106,12 @@ def first_pass(
     )
     identity = ("sums", design, options.missing, options.precision, salt)
     kind = FoldSums if design.folded else Sums
-    return Reduction(start, fitting_request(design), need(design), kind, identity, exact=True)
+    wanted, needed = fitting_request(design), need(design)
+    if len(design.dense) <= _NARROW and not design.folded:
+        # What is done once for each batch holds the GIL, and would be a sixth of this light pass.
+        wanted = wanted._replace(batch_rows=2 * wanted.batch_rows)
+        needed = needed._replace(each_thread=2 * needed.each_thread)
+    return Reduction(start, wanted, needed, kind, identity, exact=True)
 
 
 def check_levels(design: Design, memory: int | None, counts: Sequence[int]) -> None:
