@@ -15,7 +15,6 @@ from streamfit import files
 from streamfit.arithmetic import Array
 from streamfit.errors import DataError, UsageError
 from streamfit.sources import arrow
-from streamfit.sources.base import Kind
 
 _GROUP_ROWS = 1 << 18
 _NEWLINE, _QUOTE, _COMMA = b'\n",'
@@ -83,11 +82,12 @@ def _by_arrow(table: pa.Table) -> pa.Buffer:
     return text.getvalue()
 
 
-def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if arrow.kind_of(column.type) is not Kind.TEXT:
-        return column
+def _inert(column: arrow.Values) -> arrow.Values:
     import pyarrow.compute as pc
 
+    column = arrow.plain(column)
+    if not (arrow.is_text(column.type) or "binary" in str(column.type)):
+        return column
     return pc.replace_substring_regex(column.cast(pa.string()), _FORMULA, r"'\1")
 
 

@@ -33,7 +33,7 @@ def kind_of(type: pa.DataType) -> Kind:
         return Kind.NUMBER
     if pa.types.is_date(type) or pa.types.is_timestamp(type):
         return Kind.DATE
-    if type in (pa.string(), pa.large_string(), pa.string_view()):
+    if type in (pa.string(), pa.large_string(), pa.string_view(), pa.uuid()):
         return Kind.TEXT
     return Kind.OTHER
 
@@ -58,6 +58,11 @@ def intact(name: str, format: str) -> Iterator[None]:
         if isinstance(error, MemoryError):
             raise
         reason = str(error).strip().partition("\n")[0].rstrip(".")
+        if isinstance(error, pa.ArrowNotImplementedError):
+            raise DataError(
+                f"{name} is corrupt, or holds what pyarrow cannot read ({reason}). "
+                "Write it again, with common column types."
+            ) from None
         raise DataError(
             f"{name} is not a whole {format} file: it is truncated or corrupt ({reason}). "
             "Copy or write it again."
@@ -152,6 +157,22 @@ def cast(values: Values, type: pa.DataType) -> Values:
     return call_function("cast", [values], CastOptions.safe(type))
 
 
+def plain(values: Values) -> Values:
+    """An extension type as what it stores, and a UUID as it is spelled."""
+    if not isinstance(values.type, pa.BaseExtensionType):
+        return values
+    stored = _single(values).storage
+    if values.type != pa.uuid():
+        return stored
+    first, skip = divmod(stored.offset, 8)  # a byte of the validity bits serves 8 rows
+    valid, data = stored.buffers()
+    digits = np.frombuffer(data.slice(128 * first, 16 * (skip + len(stored))).hex().lower(), "u1")
+    text = np.insert(digits.reshape(-1, 32), [8, 12, 16, 20], ord("-"), axis=1)
+    buffers = [valid and valid[first:], pa.py_buffer(text.ravel())]
+    spelled = pa.Array.from_buffers(pa.binary(36), len(stored), buffers, offset=skip)
+    return cast(spelled, pa.large_string())
+
+
 def encoded(values: Values) -> tuple[Array, pa.Array]:
     """Codes, with -1 for null, and the distinct values."""
     from pyarrow._compute import call_function
@@ -167,12 +188,15 @@ def encoded(values: Values) -> tuple[Array, pa.Array]:
 
 def labels(values: Values) -> Labels:
     try:
-        codes, distinct = encoded(values)
+        codes, distinct = encoded(plain(values))
     except pa.ArrowNotImplementedError:
         raise DataError(f"A column of {values.type} cannot be a category. Leave it out.") from None
     if distinct.type == pa.float32():
         distinct = cast(distinct, pa.string())  # so that it is 0.1 here as in a float64 file
         return Labels.of_values(codes, [None if v == "nan" else v for v in distinct.to_pylist()])
+    if distinct.type == pa.time64("ns"):  # which Python would cut to microseconds
+        times = cast(distinct, pa.string()).to_pylist()
+        return Labels.of_values(codes, [t and re.sub(r"(\.0{6})?000$", "", t) for t in times])
     return Labels.of_values(codes, distinct.to_pylist(), getattr(values.type, "ordered", False))
 
 

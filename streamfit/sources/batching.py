@@ -47,7 +47,7 @@ def batches(
             else [c[:, own] if isinstance(c, np.ndarray) else c[own] for c in held]
         )
         parts = [c if isinstance(c, np.ndarray) else np.atleast_2d(numbers(c)) for c in parts]
-        verbatim = [_chunked(column[own]) for column in columns[last:]]
+        verbatim = [_kept(column[own]) for column in columns[last:]]
         count = own.stop - start
         yield Batch(
             count,
@@ -69,7 +69,10 @@ def _unwrapped(values: Values) -> Values | Array:
     return values
 
 
-def _chunked(values: Values) -> pa.ChunkedArray:
+def _kept(values: Values) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(type := values.type) and type.value_type == pa.string_view():
+        # Arrow can neither decode nor write these, which are polars' categoricals.
+        values = values.cast(pa.dictionary(type.index_type, pa.string(), type.ordered))
     return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
 
 

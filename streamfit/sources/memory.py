@@ -1,6 +1,5 @@
 """Data that is already in Python: arrays, Arrow, pandas and polars tables, and streams of them."""
 
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -232,14 +231,14 @@ def _column(name: str, values: Any) -> _Held:
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in _REAL and np.ndim(values) == 1:
         return _Held(Column(name, Kind.NUMBER, _named(dtype)), _unmasked(values)[None])
-    if re.match(
-        "period|interval",
-        str(getattr(dtype, "categories", values).dtype if dtype is not None else ""),
-    ):
+    of_levels = getattr(getattr(dtype, "categories", None), "dtype", dtype)
+    if str(of_levels).startswith(("period", "interval")):
         # Arrow has only their storage, so they go by their names, in their own order.
         values = sys.modules["pandas"].Categorical(values, ordered=True).rename_categories(str)
     try:
         if is_a(values, "polars", "Series"):
+            if str(dtype) == "Object":  # Arrow would get their addresses
+                raise TypeError("Python objects")
             values = pa.chunked_array(values)
         elif not isinstance(values, arrow.Values):
             values = pa.array(values, from_pandas=True)
