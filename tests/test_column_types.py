@@ -81,6 +81,10 @@ def test_it_is_kept_in_parquet(case):
     )
 
 
+def test_the_dot_leaves_out_a_uuid():
+    assert list(streamfit.fit(CASES["UUID"][0], "y ~ .").coef) == ["Intercept", "x"]
+
+
 def test_kept_bytes_are_no_formula():
     data = {"x": [1], "g": [b"=1+1"]}
     streamfit.fit(NUMBERS, y="y").predict(data, keep="g", output="out.csv")

@@ -181,6 +181,8 @@ def _others(
             left_out[column.name or f"column {position + 1}"] = "unnamed"
         elif column.labels_rows:
             left_out[column.name] = "index"
+        elif column.type == "extension<arrow.uuid>":
+            left_out[column.name] = "UUID"
         elif column.kind in kinds:
             chosen.append(schema[column.name].name)
         else:
