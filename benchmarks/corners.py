@@ -43,15 +43,27 @@ def normal_equations(x, y):
     return np.linalg.solve(x.T @ x, y @ x)
 
 
+def dummies(frame):
+    z = frame.to_dummies("g")
+    return normal_equations(z.drop("y").to_numpy(), z["y"].to_numpy())
+
+
 def in_memory():
-    for rows, width in (5 * M, 50), (20 * M, 2), (100_000, 1000), (1000, 5):
+    for rows, width in (
+        (5 * M, 50),
+        (20 * M, 2),
+        (100_000, 1000),
+        (1000, 5),
+        (500, 400),
+        (200, 1000),
+    ):
         x, y = arrays(rows, width)
         ways = {"C order": lambda: x, "Fortran order": lambda: np.asfortranarray(x)}  # noqa: B023
         for order, make in ways.items():
             own = make()
             yield (
                 f"numpy {rows:,} x {width}, {order}",
-                lambda own=own, y=y: streamfit.fit((own, y)),
+                lambda own=own, y=y: streamfit.fit((own, y), quiet=True),
                 "LinearRegression",
                 lambda own=own, y=y: LinearRegression().fit(own, y),
             )
@@ -76,6 +88,15 @@ def frames():
             "to_numpy and XᵀX",
             peer,
         )
+    mixed = pl.DataFrame(table(5 * M, 10)).with_columns(
+        g=(pl.int_range(5 * M) % 10).cast(str).cast(pl.Categorical)
+    )
+    yield (
+        "polars 5M x 10 and 10 levels",
+        lambda: streamfit.fit(mixed, y="y", x=mixed.drop("y").columns),
+        "polars dummies and XᵀX",
+        lambda: dummies(mixed),
+    )
     x, y = (da.from_array(own, 250_000, name=False) for own in arrays(5 * M, 20))
     yield (
         "dask array 5M x 20",
@@ -104,17 +125,19 @@ def files(folder):
             "polars loop",
             lambda path=path: polars_loop(path, drop=True),
         )
+    holed[: 2 * M].round(6).to_csv(gaps := f"{folder}/gaps.csv", index=False)
+    yield (
+        "CSV, half the rows null, 2M x 20",
+        lambda: streamfit.fit(gaps, y="y"),
+        "polars loop",
+        lambda: polars_loop(gaps, drop=True),
+    )
     pq.write_table(texts, path := f"{folder}/texts.parquet")
-
-    def dummies():
-        z = pl.read_parquet(path).to_dummies("g")
-        return normal_equations(z.drop("y").to_numpy(), z["y"].to_numpy())
-
     yield (
         "Parquet, 210-letter levels, 3M rows",
         lambda: streamfit.fit(path, "y ~ x0 + x1 + g"),
         "polars dummies and XᵀX",
-        dummies,
+        lambda: dummies(pl.read_parquet(path)),
     )
 
 
