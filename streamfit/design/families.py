@@ -1,5 +1,6 @@
 """The families of generalised linear models, each with its link: logit, log and log."""
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -17,12 +18,12 @@ class Local(NamedTuple):
     curvature: Floats  # the second
 
 
-class Family:
+class Family(ABC):
     allowed: str
     dispersed = False  # whether the variance has a factor that is estimated
 
-    def outside(self, y: Floats) -> Mask:
-        raise NotImplementedError
+    @abstractmethod
+    def outside(self, y: Floats) -> Mask: ...
 
     def mean(self, eta: Floats) -> Floats:
         return np.exp(eta)
@@ -30,24 +31,24 @@ class Family:
     def link(self, mean: float) -> float:
         return float(np.log(mean))
 
-    def local(self, y: Floats, eta: Floats) -> Local:
-        raise NotImplementedError
+    @abstractmethod
+    def local(self, y: Floats, eta: Floats) -> Local: ...
 
     def pull(self, y: Floats) -> Floats:
         """1 or -1 where a row fits ever better as η rises or falls without end; otherwise 0."""
         return np.zeros_like(y)
 
+    @abstractmethod
     def saturated(self, y: Floats) -> Floats:
         """Each row's log-likelihood at a mean of y, without the terms in the dispersion."""
-        raise NotImplementedError
 
     def ways(self, y: Floats, weights: Floats | None) -> Floats | float:
         """What a row's weight adds to that, for each unit of it."""
         return 0.0
 
+    @abstractmethod
     def chances(self, y: Floats, mean: Floats, precision: Floats) -> tuple[Floats, Floats]:
         """P(Y < y) and P(Y ≤ y). `precision` is a row's weight over the dispersion."""
-        raise NotImplementedError
 
 
 def _times_log(values: Floats) -> Floats:

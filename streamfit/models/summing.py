@@ -109,6 +109,7 @@ def first_pass(
     wanted, needed = fitting_request(design), need(design)
     if len(design.dense) <= _NARROW and not design.folded:
         # What is done once for each batch holds the GIL, and would be a sixth of this light pass.
+        # Folds and the other passes keep the shorter batches, for the sake of their memory.
         wanted = wanted._replace(batch_rows=2 * wanted.batch_rows)
         needed = needed._replace(each_thread=2 * needed.each_thread)
     return Reduction(start, wanted, needed, kind, identity, exact=True)

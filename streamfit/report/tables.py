@@ -83,11 +83,11 @@ def _by_arrow(table: pa.Table) -> pa.Buffer:
 
 
 def _inert(column: arrow.Values) -> arrow.Values:
-    import pyarrow.compute as pc
-
     column = arrow.plain(column)
     if not (arrow.is_text(column.type) or "binary" in str(column.type)):
         return column
+    import pyarrow.compute as pc
+
     return pc.replace_substring_regex(column.cast(pa.string()), _FORMULA, r"'\1")
 
 

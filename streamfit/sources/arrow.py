@@ -177,7 +177,7 @@ def encoded(values: Values) -> tuple[Array, pa.Array]:
     """Codes, with -1 for null, and the distinct values."""
     from pyarrow._compute import call_function
 
-    values = _single(values)
+    values = _single(plain(values))
     if pa.types.is_float16(values.type) or pa.types.is_null(values.type):
         values = cast(values, pa.float32())
     if not pa.types.is_dictionary(values.type):
@@ -188,7 +188,7 @@ def encoded(values: Values) -> tuple[Array, pa.Array]:
 
 def labels(values: Values) -> Labels:
     try:
-        codes, distinct = encoded(plain(values))
+        codes, distinct = encoded(values)
     except pa.ArrowNotImplementedError:
         raise DataError(f"A column of {values.type} cannot be a category. Leave it out.") from None
     if distinct.type == pa.float32():

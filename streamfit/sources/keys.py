@@ -33,7 +33,6 @@ class Keys:
             return column
         if isinstance(column, Labels):
             return cls.of_codes(column.codes, arrow.from_texts(column.levels))
-        column = arrow.plain(column)
         if pa.types.is_uint64(column.type):
             return cls.of(arrow.cast(column, _TEXT)).by_value()
         if pa.types.is_integer(column.type):
